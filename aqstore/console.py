@@ -1,0 +1,36 @@
+"""Messages and progress bars, on stderr. The level of the `aqstore` logger governs both."""
+
+import logging
+import sys
+
+from tqdm.auto import tqdm
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(self.format(record), file=sys.stderr)
+
+
+log = logging.getLogger("aqstore")
+log.addHandler(_Handler())
+log.propagate = False
+if log.level == logging.NOTSET:
+    log.setLevel(logging.INFO)
+
+
+def progress(action: str, total: int, unit: str, done: int = 0) -> tqdm:
+    """A bar with the rate and the time left."""
+    return tqdm(
+        desc=action,
+        total=total,
+        initial=done,
+        unit=f" {unit}",
+        smoothing=0,
+        mininterval=0.1 if sys.stderr.isatty() else 10,  # a job's log file keeps every update
+        disable=not log.isEnabledFor(logging.INFO),
+    )
+
+
+def byte_size(count: float) -> str:
+    """A size for people, such as `160MB`."""
+    return tqdm.format_sizeof(count, "B")
