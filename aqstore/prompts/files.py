@@ -1,0 +1,175 @@
+"""One reader for each format of file."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import clevercsv
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from bs4 import UnicodeDammit
+
+from aqstore.console import log
+from aqstore.errors import AqstoreError, listing
+from aqstore.prompts import cells
+from aqstore.prompts.columns import numbered
+
+SEPARATORS = ",;\t|"
+VISIBLE = re.compile(r"\S")
+
+
+def read_file(path: Path, text_column: str | None) -> pd.DataFrame:
+    reader = READERS.get(path.suffix.lower())
+    if reader is None:
+        raise AqstoreError(f"{path}: unknown kind of file. Save it as one of {listing(READERS)}.")
+    try:
+        return reader(path, text_column)
+    except (OSError, BadZipFile, pa.ArrowException) as error:
+        raise AqstoreError(f"{path} cannot be read as {path.suffix}: {error}") from error
+
+
+def read_text(path: Path) -> str:
+    # Encodings are tried in order, after any byte-order mark. Statistics can misjudge UTF-8.
+    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
+    text = decoded.unicode_markup
+    if text is None or "\0" in text or decoded.contains_replacement_characters:
+        raise AqstoreError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+    if text and not str(decoded.original_encoding).startswith("utf"):
+        log.warning(f"{path} is not UTF-8; read it as {decoded.original_encoding}.")
+    return text
+
+
+def read_lines(path: Path, text_column: str | None = None) -> pd.DataFrame:
+    """Each line that is not blank, as `text`."""
+    lines = re.split(r"\r\n?|\n", read_text(path))  # splitlines would also cut at U+2028
+    places = pd.RangeIndex(1, len(lines) + 1, name="line")
+    frame = pd.DataFrame({"text": lines}, index=places)
+    return frame[frame["text"].str.strip().ne("")]
+
+
+def read_cells(path: Path, text_column: str | None) -> tuple[pd.DataFrame, str]:
+    """A delimited file's columns, still as text, and its separator."""
+    stream = io.StringIO(read_text(path), newline="")
+    top = list(islice(stream, cells.TITLE_ROWS)) or [""]
+    pieces = [re.split(f"[{SEPARATORS}]", line.replace('"', "")) for line in top]
+    header = cells.header_position(pieces, text_column)
+    # Only the header is sniffed: the punctuation of prompts says nothing about the separator.
+    dialect = clevercsv.Sniffer().sniff(top[header], delimiters=list(SEPARATORS))
+    separator = (dialect and dialect.delimiter) or ("\t" if path.suffix == ".tsv" else ",")
+
+    stream.seek(sum(map(len, top[:header])))
+    csv.field_size_limit(2**31 - 1)  # the default refuses prompts over 128 kB
+    reader = csv.reader(stream, delimiter=separator, strict=True)
+    rows: list[tuple[str, ...]] = [tuple(row) for row in pieces[:header]]
+    starts = list(range(1, header + 2))
+    try:
+        for row in reader:
+            rows.append(tuple(row))
+            starts.append(header + reader.line_num + 1)
+    except csv.Error as error:
+        raise AqstoreError(
+            f"{path}, line {starts[-1]}: unbalanced quotes ({error}). Put quotes around the "
+            'whole field, and write each quote inside it as "".'
+        ) from error
+    return cells.under_header(
+        rows, pd.Index(starts[:-1], name="line"), header, str(path)
+    ), separator
+
+
+def _read_delimited(path: Path, text_column: str | None) -> pd.DataFrame:
+    grid, separator = read_cells(path, text_column)
+    return cells.typed(grid, text_column, separator, str(path))
+
+
+def _read_workbook(path: Path, text_column: str | None) -> pd.DataFrame:
+    import openpyxl
+
+    book = openpyxl.load_workbook(path, data_only=True)
+    sheet = book.worksheets[0]
+    if len(book.worksheets) > 1:
+        log.info(f"{path}: reading the first sheet, {sheet.title!r}.")
+    rows = [["" if value is None else str(value) for value in row] for row in sheet.values]
+    places = pd.RangeIndex(1, len(rows) + 1, name="row")
+    grid = cells.under_header(rows, places, cells.header_position(rows, text_column), str(path))
+    return cells.typed(grid, text_column, ",", str(path))
+
+
+def _read_json(path: Path, text_column: str | None) -> pd.DataFrame:
+    """JSON or JSON Lines under either suffix, since tools write one and name it the other."""
+    found = list(_json_values(path))
+    lines, values = [line for line, _ in found], [value for _, value in found]
+    whole = values[0] if len(values) == 1 and path.suffix.lower() == ".json" else None
+    if isinstance(whole, dict):
+        whole = _unwrap(whole)
+    if isinstance(whole, list):
+        return numbered(from_records(whole, str(path)))
+    return from_records(values, str(path)).set_axis(pd.Index(lines, name="line"))
+
+
+def _json_values(path: Path) -> Iterator[tuple[int, Any]]:
+    """Each top-level value, with the line that it starts on."""
+    text, decoder = read_text(path), json.JSONDecoder()
+    line, start, end = 1, 0, 0
+    while found := VISIBLE.search(text, end):
+        line += text.count("\n", start, found.start())
+        start = found.start()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise AqstoreError(
+                f"{path}, line {error.lineno}: invalid JSON. {error.msg}."
+            ) from error
+        yield line, value
+
+
+def _unwrap(whole: dict[str, Any]) -> Any:
+    """The records of an object that holds columns, or one list of records beside its notes."""
+    lists = [value for value in whole.values() if isinstance(value, list)]
+    tables = [items for items in lists if items and isinstance(items[0], dict)]
+    if len(tables) == 1 and "text" not in whole:
+        return tables[0]
+    keyed = all(isinstance(value, dict) for value in whole.values())  # as pandas writes
+    if keyed or (len(lists) == len(whole) and len(set(map(len, lists))) == 1):
+        return pd.DataFrame(whole, dtype=object).to_dict("records")
+    return whole
+
+
+def from_records(records: list[Any], source: str) -> pd.DataFrame:
+    """Objects become rows, and bare strings the `text` of rows."""
+    rows = [item if isinstance(item, dict) else {"text": item} for item in records]
+    return pd.DataFrame(rows, dtype=object)
+
+
+def _read_parquet(path: Path, text_column: str | None) -> pd.DataFrame:
+    with pq.ParquetFile(path) as file:
+        return from_arrow(file.read())
+
+
+def from_arrow(table: pa.Table) -> pd.DataFrame:
+    frame = numbered(table.to_pandas(integer_object_nulls=True))
+    notes = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
+    for name, feature in notes.get("info", {}).get("features", {}).items():
+        classes = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+        if classes and name in frame and frame[name].eq(-1).any():  # how `datasets` hides a label
+            frame[name] = frame[name].astype("Int64").replace(-1, pd.NA)
+    return frame
+
+
+READERS = {
+    ".csv": _read_delimited,
+    ".tsv": _read_delimited,
+    ".json": _read_json,
+    ".jsonl": _read_json,
+    ".ndjson": _read_json,
+    ".parquet": _read_parquet,
+    ".xlsx": _read_workbook,
+    ".txt": read_lines,
+}
+SUFFIXES = (*READERS, ".xls", ".gz", ".zip")

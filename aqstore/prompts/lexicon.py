@@ -1,0 +1,94 @@
+"""Lexicon × templates."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from aqstore.console import log
+from aqstore.errors import AqstoreError, listing
+from aqstore.prompts.columns import numbered, refuse
+from aqstore.prompts.files import read_lines
+from aqstore.prompts.spans import Span
+
+SLOT = "{word}"
+TIER_EDGES = (0.15, 0.45, 0.78, 0.90)  # Terrible, Mediocre, Good, Excellent, Exceptional
+
+
+def read_templates(templates: str | os.PathLike[str] | Sequence[str]) -> tuple[str, ...]:
+    if isinstance(templates, str | os.PathLike):
+        source, path = os.fspath(templates), Path(templates).expanduser()
+        if not path.is_file():
+            raise AqstoreError(f"{source}: no such file. Give a text file, one template a line.")
+        lines = read_lines(path)["text"]
+    else:
+        source, lines = "templates", numbered(pd.DataFrame({"text": list(templates)}))["text"]
+    if lines.empty:
+        raise AqstoreError(f"{source} is empty. Give one template a line, such as: It is {SLOT}.")
+    refuse(lines.map(lambda line: SLOT not in str(line)), source, f"no slot. Add {SLOT}.")
+    return tuple(lines)
+
+
+def cross(lexicon: pd.DataFrame, templates: Sequence[str], source: str) -> pd.DataFrame:
+    """One row for each word and template, word by word."""
+    lexicon = lexicon.assign(word=lexicon["word"].str.strip())
+    if "score" in lexicon:
+        lexicon = _scored(lexicon, source)
+    lexicon = _once_each(lexicon, source)
+    word_id, template_id = np.divmod(np.arange(len(lexicon) * len(templates)), len(templates))
+    words = lexicon.iloc[word_id].reset_index(drop=True)
+    texts = [template.replace(SLOT, word) for word in lexicon["word"] for template in templates]
+    made = {
+        "text": texts,
+        "word": words.pop("word"),
+        "word_id": word_id,
+        "template_id": template_id,
+    }
+    grades = {name: words.pop(name) for name in ("score", "tier") if name in words}
+    others = words.rename(columns={name: f"lexicon_{name}" for name in made})
+    return pd.DataFrame(made | grades).join(others)
+
+
+def _scored(lexicon: pd.DataFrame, source: str) -> pd.DataFrame:
+    """The lexicon with numeric scores, and with tiers unless it has its own."""
+    score = pd.to_numeric(lexicon["score"], errors="coerce").astype("float64")
+    refuse(
+        lexicon["score"].notna() & ~np.isfinite(score),
+        source,
+        "the score is not a number. Write it like 0.75, or leave it empty.",
+    )
+    lexicon = lexicon.assign(score=score)
+    if "tier" in lexicon:
+        return lexicon
+    if not score.dropna().between(0, 1).all():
+        log.warning(
+            f"{source}: scores run from {score.min():g} to {score.max():g}, so no tiers were made. "
+            "For tiers, rescale the scores to 0..1 or add a 'tier' column."
+        )
+        return lexicon
+    tier = pd.Series(np.digitize(score, TIER_EDGES), index=score.index)
+    return lexicon.assign(tier=tier.astype("Int64").mask(score.isna()) if score.hasnans else tier)
+
+
+def _once_each(lexicon: pd.DataFrame, source: str) -> pd.DataFrame:
+    repeats = lexicon[lexicon["word"].duplicated(keep=False)]
+    if repeats.empty:
+        return lexicon
+    for name in lexicon.columns.intersection(["score", "tier", "label"]):
+        clash = repeats.groupby("word")[name].transform("nunique", dropna=False) > 1
+        words = listing(map(repr, repeats["word"][clash].unique()))
+        refuse(clash, source, f"{words} listed again with a different {name}. Keep one.")
+    log.warning(f"{source}: kept only the first row of {listing(repeats['word'].unique())}.")
+    return lexicon.drop_duplicates("word")
+
+
+def slot_spans(rows: pd.DataFrame, templates: Sequence[str]) -> list[tuple[Span, ...]]:
+    """Where the slots were filled, even if the word also occurs in the template's own text."""
+    # For each slot, the length of the template's own text before it.
+    before = [np.cumsum(list(map(len, t.split(SLOT)[:-1]))).tolist() for t in templates]
+    return [
+        tuple((at + k * size, at + (k + 1) * size) for k, at in enumerate(before[template_id]))
+        for size, template_id in zip(map(len, rows["word"]), rows["template_id"], strict=True)
+    ]
