@@ -1,12 +1,11 @@
 """Grids of untyped cells, from delimited files and spreadsheets, become typed columns."""
 
-import re
 from collections.abc import Sequence
 
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from aqstore.console import log
-from aqstore.errors import AqstoreError
 from aqstore.prompts.columns import (
     KNOWN_NAMES,
     LABEL_NAMES,
@@ -21,26 +20,33 @@ MISSING = ("", "na", "nan", "n/a", "#n/a", "null", "none")
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 INTEGER = r"[+-]?(?:0|[1-9][0-9]*)"  # no leading zeros: 007 is a name
 NUMBER = rf"(?:{INTEGER}(?:\.[0-9]*)?|[+-]?\.[0-9]+)(?:e[+-]?[0-9]+)?|[+-]?inf"
-THOUSANDS = re.compile(r"[^,]*|[+-]?[1-9][0-9]{0,2},[0-9]{3}")
+THOUSANDS = r"[+-]?[1-9][0-9]{0,2},[0-9]{3}"  # or a decimal comma: there is no telling
 
 
-def header_position(rows: Sequence[Sequence[str]], text_column: str | None) -> int:
-    """The first row to name a known column, if only titles are above it; else the first filled."""
+def find_header(rows: Sequence[Sequence[str]], text_column: str | None) -> int | None:
+    """The first row that names a known column and has nothing but titles above it."""
     known = {*KNOWN_NAMES, fold(text_column or "text")}
-    filled = [[fold(cell) for cell in row if cell.strip()] for row in rows[:TITLE_ROWS]]
     widest = 0
-    for position, names in enumerate(filled):
+    for position, row in enumerate(rows[:TITLE_ROWS]):
+        names = [fold(cell) for cell in row if cell.strip()]
         if known.intersection(names) and (widest <= 1 or widest < len(names)):
             return position
         widest = max(widest, len(names))
-    return next((position for position, names in enumerate(filled) if names), 0)
+    return None
+
+
+def header_position(rows: Sequence[Sequence[str]], text_column: str | None) -> int:
+    first_filled = next((at for at, row in enumerate(rows) if "".join(row).strip()), 0)
+    return find_header(rows, text_column) or first_filled
 
 
 def under_header(
     rows: Sequence[Sequence[str]], places: pd.Index, header: int, source: str
 ) -> pd.DataFrame:
     """The rows below the header as named columns of text, less empty rows and margins."""
-    grid = pd.DataFrame(rows, index=places, dtype=object).fillna("").astype(str)
+    width = max(map(len, rows), default=0)
+    padded = [row if len(row) == width else (*row, *[""] * (width - len(row))) for row in rows]
+    grid = pd.DataFrame(padded, index=places, dtype=str)
     filled = grid.apply(lambda column: column.str.strip().ne(""))
     if not filled.any(axis=None):
         return pd.DataFrame()
@@ -60,19 +66,20 @@ def under_header(
     return grid.set_axis(clean_names(names[named], source), axis="columns")
 
 
-def typed(grid: pd.DataFrame, text_column: str | None, separator: str, source: str) -> pd.DataFrame:
+def typed(grid: pd.DataFrame, text_column: str | None, separator: str = ",") -> pd.DataFrame:
     """Numbers or booleans for each column that holds nothing else. The rest stay text."""
-    verbatim = (named_text_column(grid.columns, text_column), "word", "span")
+    prompts = named_text_column(grid.columns, text_column)
     columns = {}
     for name in grid.columns:
         cells = grid[name].fillna("")
-        cells = cells.str.strip() if name in LABEL_NAMES and name != verbatim[0] else cells
-        values = None if name in verbatim else _parse(cells, separator, f"{source}, {name!r}")
+        cells = cells.str.strip() if name in LABEL_NAMES and name != prompts else cells
+        # Elsewhere than in a semicolon file, 8,20 is as likely a list as a number.
+        values = None if name in (prompts, "word", "span") else _parse(cells, separator == ";")
         columns[name] = cells.mask(cells.eq("")) if values is None else values
     return pd.DataFrame(columns)
 
 
-def _parse(cells: pd.Series, separator: str, source: str) -> pd.Series | None:
+def _parse(cells: pd.Series, decimal_comma: bool) -> pd.Series | None:
     words = cells.str.strip().str.lower()
     missing = words.isin(MISSING)
     present = words[~missing]
@@ -80,20 +87,30 @@ def _parse(cells: pd.Series, separator: str, source: str) -> pd.Series | None:
         return None
     if present.str.fullmatch(INTEGER).all():
         try:
-            integers = words.mask(missing, "0").to_numpy(object).astype("int64")
+            integers = words.mask(missing, "0").astype(object).astype("int64")
         except OverflowError:  # an id: as a float it would lose digits
             return None
-        column = pd.Series(integers, index=cells.index)
-        return column.astype("Int64").mask(missing) if missing.any() else column
-    if present.isin(TRUTH).all():
-        spellings = cells[~missing].unique()
-        # Plain yes and no stay words. Several spellings of them would make several classes.
-        if len(spellings) > 2 or present.isin(["true", "false"]).all():
-            return words.map(TRUTH).astype("boolean" if missing.any() else "bool")
-    pointed = present if separator == "," else present.str.replace(",", ".")
-    if not pointed.str.fullmatch(NUMBER).all():
-        return None
-    commas = present[present.ne(pointed)]
-    if separator != ";" and len(commas) and commas.str.fullmatch(THOUSANDS.pattern).all():
-        raise AqstoreError(f"{source}: is {commas.iloc[0]} a decimal? Write it without the comma.")
-    return words.mask(missing, "nan").str.replace(",", ".").astype("float64")
+        return integers.astype("Int64").mask(missing) if missing.any() else integers
+    # Plain yes and no stay words, but several spellings of them must not make several classes.
+    if present.isin(TRUTH).all() and (
+        present.isin(["true", "false"]).all() or cells[~missing].nunique() > 2
+    ):
+        return words.map(TRUTH).astype("boolean" if missing.any() else "bool")
+    words = words.str.replace(",", ".") if decimal_comma else words
+    if words[~missing].str.fullmatch(NUMBER).all():
+        return words.mask(missing, "nan").astype("float64")
+    return None
+
+
+def with_numeric_score(frame: pd.DataFrame, source: str, *, required: bool) -> pd.DataFrame:
+    """Read a `score` held as text, so that one stray cell cannot turn the scores into classes."""
+    if "score" not in frame or is_numeric_dtype(frame["score"]):
+        return frame
+    words = frame["score"].astype(str).str.strip().str.lower()
+    missing = frame["score"].isna() | words.isin(MISSING)
+    pointed = words.str.replace(",", ".").mask(words.str.fullmatch(THOUSANDS, na=False))
+    numbers = pointed.str.fullmatch(NUMBER, na=False)
+    if not (required or numbers.any()):
+        return frame
+    refuse(~numbers & ~missing, source, "the score is not a plain number. Write it like 0.75.")
+    return frame.assign(score=pointed.where(numbers, "nan").astype("float64"))

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api.types import infer_dtype
 
+from aqstore.console import log
 from aqstore.errors import AqstoreError, listing
 
 TEXT_NAMES = ("text", "prompt", "sentence", "statement", "question")  # in order of preference
@@ -48,17 +49,20 @@ def conform(frame: pd.DataFrame, source: str) -> pd.DataFrame:
     if frame.empty:
         raise AqstoreError(f"{source} has no rows. It needs at least one, below any header.")
     frame = frame.set_axis(clean_names(frame.columns, source), axis="columns")
-    return pd.DataFrame({name: _of_one_type(column) for name, column in frame.items()})
+    try:
+        return pd.DataFrame({name: _of_one_type(column) for name, column in frame.items()})
+    except UnicodeEncodeError as error:
+        raise AqstoreError(f"{source}: {error.object!r:.80} is broken Unicode. Fix it.") from error
 
 
 def _of_one_type(column: pd.Series) -> pd.Series:
-    if column.dtype != object:
+    if column.dtype not in (object, "category"):
         return column
     try:
         array = pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):  # mixed, or integers beyond 64 bits
-        return column.map(_as_text, na_action="ignore")
-    if pa.types.is_nested(array.type):
+        return column.astype(object).map(_as_text, na_action="ignore")
+    if pa.types.is_nested(array.type) or column.dtype == "category":
         return column
     nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
     typed = array.to_pandas(types_mapper=nullable.get if array.null_count else None)
@@ -82,17 +86,16 @@ def named_text_column(names: Iterable[str], asked: str | None) -> str | None:
 
 def find_text_column(frame: pd.DataFrame, asked: str | None, source: str) -> str:
     """The column that holds the prompts, checked to have text in every row."""
-    candidates = [name for name in frame if _is_text(frame[name])]
+    candidates = [name for name in frame.columns if _is_text(frame[name])]
     name = named_text_column(frame.columns, asked)
     if name is None and asked is None and len(candidates) == 1:
         name = candidates[0]
+        log.info(f"{source}: the prompts are the column headed {name!r}.")
     if name is not None:
         empty = frame[name].isna() | frame[name].astype(str).str.strip().eq("")
         refuse(empty, source, f"{name!r} is empty. Fill it in or remove the row.")
     if name is None or name not in candidates:
-        problem = (
-            f"has no text column {name or asked!r}" if name or asked else "has no 'text' column"
-        )
+        problem = f"has no column of text named {name or asked or 'text'!r}"
         choices = listing(map(repr, candidates)) or f"none among {listing(frame.columns)}"
         raise AqstoreError(
             f"{source} {problem}. Name one with --text-column (candidates: {choices})."

@@ -31,17 +31,20 @@ def read_file(path: Path, text_column: str | None) -> pd.DataFrame:
         raise AqstoreError(f"{path}: unknown kind of file. Save it as one of {listing(READERS)}.")
     try:
         return reader(path, text_column)
-    except (OSError, BadZipFile, pa.ArrowException) as error:
+    except (OSError, KeyError, BadZipFile, pa.ArrowException) as error:
         raise AqstoreError(f"{path} cannot be read as {path.suffix}: {error}") from error
 
 
 def read_text(path: Path) -> str:
+    data = path.read_bytes()
+    if not data:
+        raise AqstoreError(f"{path} is empty. Check that it was saved.")
     # Encodings are tried in order, after any byte-order mark. Statistics can misjudge UTF-8.
-    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
     text = decoded.unicode_markup
     if text is None or "\0" in text or decoded.contains_replacement_characters:
         raise AqstoreError(f"{path} is not text in a known encoding. Save it as UTF-8.")
-    if text and not str(decoded.original_encoding).startswith("utf"):
+    if not str(decoded.original_encoding).startswith("utf"):
         log.warning(f"{path} is not UTF-8; read it as {decoded.original_encoding}.")
     return text
 
@@ -62,7 +65,7 @@ def read_cells(path: Path, text_column: str | None) -> tuple[pd.DataFrame, str]:
     header = cells.header_position(pieces, text_column)
     # Only the header is sniffed: the punctuation of prompts says nothing about the separator.
     dialect = clevercsv.Sniffer().sniff(top[header], delimiters=list(SEPARATORS))
-    separator = (dialect and dialect.delimiter) or ("\t" if path.suffix == ".tsv" else ",")
+    separator = (dialect and dialect.delimiter) or ("\t" if path.suffix.lower() == ".tsv" else ",")
 
     stream.seek(sum(map(len, top[:header])))
     csv.field_size_limit(2**31 - 1)  # the default refuses prompts over 128 kB
@@ -78,39 +81,44 @@ def read_cells(path: Path, text_column: str | None) -> tuple[pd.DataFrame, str]:
             f"{path}, line {starts[-1]}: unbalanced quotes ({error}). Put quotes around the "
             'whole field, and write each quote inside it as "".'
         ) from error
-    return cells.under_header(
-        rows, pd.Index(starts[:-1], name="line"), header, str(path)
-    ), separator
+    places = pd.Index(starts[:-1], name="line")
+    return cells.under_header(rows, places, header, str(path)), separator
 
 
 def _read_delimited(path: Path, text_column: str | None) -> pd.DataFrame:
     grid, separator = read_cells(path, text_column)
-    return cells.typed(grid, text_column, separator, str(path))
+    return cells.typed(grid, text_column, separator)
 
 
 def _read_workbook(path: Path, text_column: str | None) -> pd.DataFrame:
     import openpyxl
 
-    book = openpyxl.load_workbook(path, data_only=True)
-    sheet = book.worksheets[0]
-    if len(book.worksheets) > 1:
-        log.info(f"{path}: reading the first sheet, {sheet.title!r}.")
-    rows = [["" if value is None else str(value) for value in row] for row in sheet.values]
+    sheets = {
+        sheet.title: [
+            ["" if value is None else str(value) for value in row] for row in sheet.values
+        ]
+        for sheet in openpyxl.load_workbook(path, data_only=True).worksheets
+    }
+    # The first sheet with a known header: a cover sheet may come before it.
+    title = min(sheets, key=lambda title: cells.find_header(sheets[title], text_column) is None)
+    if len(sheets) > 1:
+        log.warning(f"{path} has {len(sheets)} sheets; reading only {title!r}.")
+    rows = sheets[title]
     places = pd.RangeIndex(1, len(rows) + 1, name="row")
     grid = cells.under_header(rows, places, cells.header_position(rows, text_column), str(path))
-    return cells.typed(grid, text_column, ",", str(path))
+    return cells.typed(grid, text_column)
 
 
 def _read_json(path: Path, text_column: str | None) -> pd.DataFrame:
     """JSON or JSON Lines under either suffix, since tools write one and name it the other."""
     found = list(_json_values(path))
     lines, values = [line for line, _ in found], [value for _, value in found]
-    whole = values[0] if len(values) == 1 and path.suffix.lower() == ".json" else None
-    if isinstance(whole, dict):
+    whole = values[0] if len(values) == 1 else None
+    if isinstance(whole, dict) and path.suffix.lower() == ".json":
         whole = _unwrap(whole)
     if isinstance(whole, list):
-        return numbered(from_records(whole, str(path)))
-    return from_records(values, str(path)).set_axis(pd.Index(lines, name="line"))
+        return numbered(from_records(whole))
+    return from_records(values).set_axis(pd.Index(lines, name="line"))
 
 
 def _json_values(path: Path) -> Iterator[tuple[int, Any]]:
@@ -141,7 +149,7 @@ def _unwrap(whole: dict[str, Any]) -> Any:
     return whole
 
 
-def from_records(records: list[Any], source: str) -> pd.DataFrame:
+def from_records(records: list[Any]) -> pd.DataFrame:
     """Objects become rows, and bare strings the `text` of rows."""
     rows = [item if isinstance(item, dict) else {"text": item} for item in records]
     return pd.DataFrame(rows, dtype=object)

@@ -20,7 +20,7 @@ def read_dataset(location: str, config: str | None, text_column: str | None) -> 
             return from_dataset(datasets.load_from_disk(location))
         builder = datasets.load_dataset_builder(location, config)
         if builder.name == "csv":
-            return _read_csvs(builder.config.data_files, text_column, location)
+            return _read_csvs(builder.config.data_files, text_column)
         builder.download_and_prepare()
         return from_dataset(builder.as_dataset())
     except AqstoreError:
@@ -32,7 +32,7 @@ def read_dataset(location: str, config: str | None, text_column: str | None) -> 
         ) from error
 
 
-def _read_csvs(data_files: Any, text_column: str | None, source: str) -> pd.DataFrame:
+def _read_csvs(data_files: Any, text_column: str | None) -> pd.DataFrame:
     """`datasets` finds the files. Its own reader would take `null` for missing and 007 for 7."""
     import datasets
 
@@ -42,7 +42,7 @@ def _read_csvs(data_files: Any, text_column: str | None, source: str) -> pd.Data
             *(files.read_cells(Path(p), text_column) for p in paths), strict=True
         )
         splits[str(split)], separator = pd.concat(grids), separators[0]
-    return cells.typed(_join(splits), text_column, separator, source)
+    return cells.typed(_join(splits), text_column, separator)
 
 
 def from_dataset(dataset: Any) -> pd.DataFrame:

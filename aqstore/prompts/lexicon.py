@@ -34,8 +34,8 @@ def read_templates(templates: str | os.PathLike[str] | Sequence[str]) -> tuple[s
 def cross(lexicon: pd.DataFrame, templates: Sequence[str], source: str) -> pd.DataFrame:
     """One row for each word and template, word by word."""
     lexicon = lexicon.assign(word=lexicon["word"].str.strip())
-    if "score" in lexicon:
-        lexicon = _scored(lexicon, source)
+    if "score" in lexicon and "tier" not in lexicon:
+        lexicon = _with_tiers(lexicon, source)
     lexicon = _once_each(lexicon, source)
     word_id, template_id = np.divmod(np.arange(len(lexicon) * len(templates)), len(templates))
     words = lexicon.iloc[word_id].reset_index(drop=True)
@@ -51,17 +51,8 @@ def cross(lexicon: pd.DataFrame, templates: Sequence[str], source: str) -> pd.Da
     return pd.DataFrame(made | grades).join(others)
 
 
-def _scored(lexicon: pd.DataFrame, source: str) -> pd.DataFrame:
-    """The lexicon with numeric scores, and with tiers unless it has its own."""
-    score = pd.to_numeric(lexicon["score"], errors="coerce").astype("float64")
-    refuse(
-        lexicon["score"].notna() & ~np.isfinite(score),
-        source,
-        "the score is not a number. Write it like 0.75, or leave it empty.",
-    )
-    lexicon = lexicon.assign(score=score)
-    if "tier" in lexicon:
-        return lexicon
+def _with_tiers(lexicon: pd.DataFrame, source: str) -> pd.DataFrame:
+    score = lexicon["score"].astype("float64")
     if not score.dropna().between(0, 1).all():
         log.warning(
             f"{source}: scores run from {score.min():g} to {score.max():g}, so no tiers were made. "

@@ -11,10 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from aqstore.errors import AqstoreError, listing
 from aqstore.prompts import files, hub, lexicon
+from aqstore.prompts.cells import with_numeric_score
 from aqstore.prompts.columns import conform, find_text_column, numbered
 from aqstore.prompts.spans import Span, marked_spans
 
@@ -55,18 +57,19 @@ def load_prompts(
     bundled = BUNDLED.get(dataset) if isinstance(dataset, str) else None
     if bundled:
         templates = bundled / "templates.txt" if templates is None else templates
-    source = os.fspath(dataset) if isinstance(dataset, str | os.PathLike) else "prompts"
     name, rows = _read(bundled / "lexicon.csv" if bundled else dataset, text_column)
-    name = source if bundled else name
-    rows = conform(rows, source)
+    name = bundled.name if bundled else name
+    source = os.fspath(dataset) if isinstance(dataset, str | os.PathLike) else name
+    rows = with_numeric_score(conform(rows, source), source, required=templates is not None)
     if templates is None:
-        return Prompts(
-            name, rows.reset_index(drop=True), find_text_column(rows, text_column, source)
-        )
+        text_column = find_text_column(rows, text_column, source)
+        return Prompts(name, rows.reset_index(drop=True), text_column)
+
     patterns = lexicon.read_templates(templates)
-    words = find_text_column(rows, "word" if "word" in rows else text_column, source)
-    crossed = lexicon.cross(rows.rename(columns={words: "word"}), patterns, source)
-    return Prompts(name, crossed, "text", patterns)
+    # The words' column is never guessed: a file with no header would lose its first word.
+    asked = "word" if "word" in rows else text_column or ("text" if "text" in rows else "word")
+    rows = rows.rename(columns={find_text_column(rows, asked, source): "word"})
+    return Prompts(name, lexicon.cross(rows, patterns, source), "text", patterns)
 
 
 def _read(dataset: Any, text_column: str | None) -> tuple[str, pd.DataFrame]:
@@ -75,8 +78,8 @@ def _read(dataset: Any, text_column: str | None) -> tuple[str, pd.DataFrame]:
         return _read_named(os.fspath(dataset), text_column)
     if isinstance(dataset, pd.DataFrame):
         return "prompts", numbered(dataset)
-    if isinstance(dataset, list | tuple | pd.Series):
-        return "prompts", numbered(files.from_records(list(dataset), "prompts"))
+    if isinstance(dataset, list | tuple | pd.Series | np.ndarray):
+        return "prompts", numbered(files.from_records(list(dataset)))
     return "prompts", hub.from_dataset(dataset)
 
 

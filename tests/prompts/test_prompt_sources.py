@@ -1,0 +1,132 @@
+import datasets
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from aqstore.errors import AqstoreError
+from aqstore.prompts import hub, load_prompts
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch, tmp_path):
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "reviews").mkdir()
+    return tmp_path / "reviews"
+
+
+@pytest.fixture
+def splits():
+    features = datasets.Features(
+        {"sentence": datasets.Value("string"), "label": datasets.ClassLabel(names=["no", "yes"])}
+    )
+    columns = {
+        "train": {"sentence": ["a", "b"], "label": [0, 1]},
+        "test": {"sentence": ["c"], "label": [-1]},
+    }
+    return datasets.DatasetDict(
+        {name: datasets.Dataset.from_dict(part, features) for name, part in columns.items()}
+    )
+
+
+JOINED = {"sentence": ["a", "b", "c"], "label": [0, 1, None], "split": ["train", "train", "test"]}
+
+
+def columns(prompts):
+    return pa.table(prompts.rows).to_pydict()
+
+
+def test_a_list_of_strings():
+    prompts = load_prompts([" a", "null"])
+    assert (prompts.name, prompts.texts) == ("prompts", [" a", "null"])
+    with pytest.raises(AqstoreError, match="row 2: 'text' is empty"):
+        load_prompts(["a", ""])
+
+
+def test_a_frame_keeps_its_named_index_and_is_left_alone():
+    frame = pd.DataFrame(
+        {"Prompt": ["a", "b"], 3: [1, "x"], "kind": pd.Categorical([1, "y"])},
+        index=pd.Index([7, 7], name="item"),
+    )
+    before = frame.copy()
+    prompts = load_prompts(frame)
+    assert columns(prompts) == {
+        "item": [7, 7],
+        "prompt": ["a", "b"],
+        "3": ["1", "x"],
+        "kind": ["1", "y"],
+    }
+    pd.testing.assert_index_equal(prompts.rows.index, pd.RangeIndex(2))
+    prompts.rows.loc[0, "prompt"] = "changed"
+    pd.testing.assert_frame_equal(frame, before)
+
+
+@pytest.mark.parametrize(
+    ("names", "asked", "chosen"),
+    [(["question", "prompt"], None, "prompt"), (["x"], None, "x"), (["text", "x"], "x", "x")],
+)
+def test_the_choice_of_text_column(names, asked, chosen):
+    frame = pd.DataFrame({"n": [1]} | {name: ["a"] for name in names})
+    assert load_prompts(frame, text_column=asked).text_column == chosen
+
+
+def test_splits_are_joined_and_hidden_labels_are_missing(splits):
+    assert columns(load_prompts(splits)) == JOINED
+
+
+def test_a_dataset_keeps_its_own_order(splits):
+    assert columns(load_prompts(splits["train"].select([1, 0]))) == {
+        "sentence": ["b", "a"],
+        "label": [1, 0],
+    }
+
+
+def test_a_saved_folder(splits, folder):
+    splits.save_to_disk(folder)
+    prompts = load_prompts(folder)
+    assert (prompts.name, columns(prompts)) == ("reviews", JOINED)
+
+
+def test_a_folder_of_parquet_files(splits, folder):
+    for name, part in splits.items():
+        part.to_parquet(folder / f"{name}.parquet")
+    assert columns(load_prompts(folder)) == JOINED
+    assert not datasets.config.HF_UPDATE_DOWNLOAD_COUNTS
+
+
+def test_a_folder_of_csv_files_is_read_as_single_files_are(folder):
+    (folder / "train.csv").write_text("text;code;x\nnull;8;0,5\n")
+    (folder / "test.csv").write_text("text;code;x\n007;007;1\n")
+    assert columns(load_prompts(folder)) == {
+        "text": ["null", "007"],
+        "code": ["8", "007"],
+        "x": [0.5, 1.0],
+        "split": ["train", "test"],
+    }
+
+
+def test_a_config_is_named_after_a_colon(folder):
+    (folder / "README.md").write_text(
+        "---\nconfigs:\n"
+        "- {config_name: en, data_files: en.jsonl}\n"
+        "- {config_name: fr, data_files: fr.jsonl}\n---\n"
+    )
+    (folder / "en.jsonl").write_text('{"text": "good"}\n')
+    (folder / "fr.jsonl").write_text('{"text": "bon"}\n')
+    assert load_prompts(f"{folder}:fr").texts == ["bon"]
+    with pytest.raises(AqstoreError, match="NAME:CONFIG"):
+        load_prompts(folder)
+
+
+def test_only_what_looks_like_a_hub_id_goes_to_the_hub(monkeypatch, folder):
+    monkeypatch.chdir(folder.parent)
+    monkeypatch.setattr(hub, "read_dataset", lambda *given: pd.DataFrame({"text": given[:2]}))
+    prompts = load_prompts("lab/set:en")
+    assert (prompts.name, prompts.texts) == ("lab/set:en", ["lab/set", "en"])
+    for typo in ["prompts.cvs", "data/prompts.csv", "reviews/prompts", "quality_en", "/a/b", ""]:
+        with pytest.raises(AqstoreError, match="no such file"):
+            load_prompts(typo)
