@@ -1,3 +1,55 @@
 """Run a model once, keep its activations, and probe them as often as you like."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from aqstore.errors import AqstoreError, DamagedStoreError
+
+if TYPE_CHECKING:
+    from aqstore.extraction.job import extract
+    from aqstore.probing.job import probe
+    from aqstore.probing.results import Results, open_results
+    from aqstore.store.importing import from_arrays
+    from aqstore.store.reader import Store
+    from aqstore.store.reader import open_store as open
+    from aqstore.store.summary import info
+    from aqstore.store.verification import verify
+
 __version__ = "0.1.0"
+__all__ = [
+    "AqstoreError",
+    "DamagedStoreError",
+    "Results",
+    "Store",
+    "extract",
+    "from_arrays",
+    "info",
+    "open",
+    "open_results",
+    "probe",
+    "verify",
+]
+
+# Imported on first use: reading a store must not wait for torch, nor `--help` for anything.
+_HOMES = {
+    "Results": "probing.results:Results",
+    "Store": "store.reader:Store",
+    "extract": "extraction.job:extract",
+    "from_arrays": "store.importing:from_arrays",
+    "info": "store.summary:info",
+    "open": "store.reader:open_store",
+    "open_results": "probing.results:open_results",
+    "probe": "probing.job:probe",
+    "verify": "store.verification:verify",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'aqstore' has no attribute '{name}'")
+    module, attribute = _HOMES[name].split(":")
+    return getattr(import_module(f"aqstore.{module}"), attribute)
+
+
+def __dir__() -> list[str]:
+    return __all__

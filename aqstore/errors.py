@@ -8,7 +8,11 @@ class AqstoreError(Exception):
 
 
 class DamagedStoreError(AqstoreError):
-    """A store's file is not what its manifest says."""
+    """Files of a store are not what its manifest says. `args` has a line for each."""
+
+    def __str__(self) -> str:
+        remedy = "Fetch the store again, or repeat the `aqstore extract` that made it."
+        return "\n".join([*self.args, remedy])
 
 
 def listing(items: Iterable[object], limit: int = 12) -> str:

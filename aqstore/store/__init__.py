@@ -1,0 +1,1 @@
+"""The on-disk format: write, read and verify. docs/format.md is its specification."""

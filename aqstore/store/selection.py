@@ -1,0 +1,107 @@
+"""Choosing rows and layers, with the same meaning in every command."""
+
+import csv
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_bool_dtype, is_list_like, is_numeric_dtype
+
+from aqstore.errors import AqstoreError, listing
+
+Where = str | Sequence[str] | Mapping[str, object]
+Layers = int | str | Iterable[int]
+Names = str | Iterable[str]
+
+
+def names(given: Names | None) -> tuple[str, ...]:
+    """Names from `"a,b"` or `["a", "b"]`, each once."""
+    parts = map(str.strip, given.split(",")) if isinstance(given, str) else given or ()
+    return tuple(dict.fromkeys(parts))
+
+
+def choose_layers(given: Layers | None, available: Sequence[int]) -> tuple[int, ...]:
+    """Layers from `"0,4-8"` (inclusive) or numbers, in order; all of them for None."""
+    if given is None:
+        return tuple(available)
+    chosen: set[int] = set()
+    parts = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for part in ",".join(map(str, parts)).split(","):
+        match = re.fullmatch(r"\s*(\d+)(?:-(\d+))?\s*", part)
+        if not match or int(match[1]) > int(match[2] or match[1]):
+            raise AqstoreError(f"Cannot read '{part}' as layers. Write them like 0,4-8.")
+        for layer in range(int(match[1]), int(match[2] or match[1]) + 1):
+            if layer not in available:
+                raise AqstoreError(
+                    f"There is no layer {layer}. The layers are {layer_ranges(available)}."
+                )
+            chosen.add(layer)
+    return tuple(sorted(chosen))
+
+
+def layer_ranges(layers: Sequence[int]) -> str:
+    """The inverse of `choose_layers`."""
+    runs = np.split(np.array(layers), np.flatnonzero(np.diff(layers) != 1) + 1)
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def column(rows: pd.DataFrame, name: str) -> pd.Series:
+    if name not in rows:
+        raise AqstoreError(f"There is no column '{name}'. The columns are {listing(rows, 40)}.")
+    return rows[name]
+
+
+def _as_list(value: Any) -> list[object]:
+    return list(value) if is_list_like(value) else [value]
+
+
+def matches(cells: pd.Series, wanted: object) -> np.ndarray:
+    """Which cells hold the value, or one of the values. None matches a missing cell."""
+    values = _as_list(wanted)
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        cells = cells.astype(object).infer_objects()
+    present = cells.isin([_typed(value, cells) for value in values if value is not None])
+    return (present | (cells.isna() & any(value is None for value in values))).to_numpy(bool)
+
+
+def _typed(value: object, cells: pd.Series) -> object:
+    """A value as the column would hold it: the command line gives only text."""
+    if is_bool_dtype(cells):
+        return {"true": True, "1": True, "false": False, "0": False}.get(str(value).lower(), value)
+    if not is_numeric_dtype(cells):
+        return str(value) if cells.dtype == "string" else value
+    number = pd.to_numeric(pd.Series([value]), errors="coerce")
+    if number.isna().item():
+        raise AqstoreError(f"Column '{cells.name}' holds numbers, and '{value}' is not one.")
+    return (number.astype(cells.dtype) if cells.dtype.kind == "f" else number).item()
+
+
+def conditions(where: Where | None) -> list[tuple[str, bool, list[object]]]:
+    """(column, equal, values) from `"tier=0,4"`, `"tier!=2"`, a list of those, or a mapping."""
+    if isinstance(where, Mapping):
+        return [(name, True, _as_list(value)) for name, value in where.items()]
+    parsed: list[tuple[str, bool, list[object]]] = []
+    for text in [where] if isinstance(where, str) else where or ():
+        if not (match := re.fullmatch(r"(.+?)\s*(!?==?)\s*(.+)", text)):
+            raise AqstoreError(f"Cannot read '{text}' as a condition. Write it like tier=0,4.")
+        values = next(csv.reader([match[3]], skipinitialspace=True))
+        parsed.append((match[1], "!" not in match[2], [*values]))
+    return parsed
+
+
+def satisfying(rows: pd.DataFrame, where: Where | None) -> np.ndarray:
+    """Which rows meet every condition. A value that no row has is taken for a slip."""
+    mask = np.ones(len(rows), bool)
+    for name, equal, values in conditions(where):
+        cells = column(rows, name)
+        found = matches(cells, values)
+        distinct = cells[found].drop_duplicates()
+        for value in values:
+            if not matches(distinct, value).any():
+                raise AqstoreError(
+                    f"No row has {name}={value}. Its values are {listing(cells.dropna().unique())}."
+                )
+        mask &= found == equal
+    return mask

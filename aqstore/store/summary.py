@@ -1,0 +1,17 @@
+"""What a store holds, from its manifest alone."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from aqstore.store.manifest import Manifest
+
+
+def info(store: str | PathLike[str]) -> dict[str, Any]:
+    """Describe a store, finished or not. No other file is read, so none is checked."""
+    manifest = Manifest.load(Path(store).expanduser())
+    return manifest.model_dump(mode="json", exclude={"segments", "files"}) | {
+        "segments": manifest.segment_count,
+        "bytes": sum(seal.size for seal in manifest.seals.values()),
+        "digest": manifest.digest,
+    }
