@@ -20,3 +20,8 @@ def listing(items: Iterable[object], limit: int = 12) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
+
+
+def row_numbers(positions: Iterable[int]) -> str:
+    """Rows for a message, counted as people count them."""
+    return f"row {listing(position + 1 for position in positions)} (counting from 1)"

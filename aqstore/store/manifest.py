@@ -100,7 +100,7 @@ class Manifest(Frozen, frozen=True):
     recipe: Recipe | None
     provenance: Provenance
     segments: tuple[Segment, ...] = ()
-    files: dict[FileName, Seal] = {}
+    files: dict[FileName, Seal] = Field(default_factory=dict)
 
     @property
     def segment_count(self) -> int:
@@ -114,7 +114,9 @@ class Manifest(Frozen, frozen=True):
     @property
     def seals(self) -> dict[str, Seal]:
         """Every file of the store but the manifest itself."""
-        return self.files | {name: seal for part in self.segments for name, seal in part.files.items()}
+        return self.files | {
+            name: seal for part in self.segments for name, seal in part.files.items()
+        }
 
     @property
     def digest(self) -> str:

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -78,30 +79,41 @@ def _typed(value: object, cells: pd.Series) -> object:
     return (number.astype(cells.dtype) if cells.dtype.kind == "f" else number).item()
 
 
-def conditions(where: Where | None) -> list[tuple[str, bool, list[object]]]:
-    """(column, equal, values) from `"tier=0,4"`, `"tier!=2"`, a list of those, or a mapping."""
+@dataclass(frozen=True)
+class Condition:
+    column: str
+    values: list[object]
+    equal: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.column}{'=' if self.equal else '!='}{','.join(map(str, self.values))}"
+
+
+def conditions(where: Where | None) -> list[Condition]:
+    """From `"tier=0,4"`, `"tier!=2"`, a list of those, or a mapping of columns to values."""
     if isinstance(where, Mapping):
-        return [(name, True, _as_list(value)) for name, value in where.items()]
-    parsed: list[tuple[str, bool, list[object]]] = []
+        return [Condition(name, _as_list(value)) for name, value in where.items()]
+    parsed = []
     for text in [where] if isinstance(where, str) else where or ():
         if not (match := re.fullmatch(r"(.+?)\s*(!?==?)\s*(.+)", text)):
             raise AqstoreError(f"Cannot read '{text}' as a condition. Write it like tier=0,4.")
         values = next(csv.reader([match[3]], skipinitialspace=True))
-        parsed.append((match[1], "!" not in match[2], [*values]))
+        parsed.append(Condition(match[1], [*values], equal="!" not in match[2]))
     return parsed
 
 
-def satisfying(rows: pd.DataFrame, where: Where | None) -> np.ndarray:
+def satisfying(rows: pd.DataFrame, wanted: Iterable[Condition]) -> np.ndarray:
     """Which rows meet every condition. A value that no row has is taken for a slip."""
     mask = np.ones(len(rows), bool)
-    for name, equal, values in conditions(where):
-        cells = column(rows, name)
-        found = matches(cells, values)
+    for condition in wanted:
+        cells = column(rows, condition.column)
+        found = matches(cells, condition.values)
         distinct = cells[found].drop_duplicates()
-        for value in values:
+        for value in condition.values:
             if not matches(distinct, value).any():
                 raise AqstoreError(
-                    f"No row has {name}={value}. Its values are {listing(cells.dropna().unique())}."
+                    f"No row has {cells.name}={value}. "
+                    f"Its values are {listing(cells.dropna().unique())}."
                 )
-        mask &= found == equal
+        mask &= found == condition.equal
     return mask

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from aqstore.console import byte_size, log
-from aqstore.errors import AqstoreError, listing
+from aqstore.errors import AqstoreError, row_numbers
 from aqstore.store.files import commit, sync_folders, write_sealed
 from aqstore.store.manifest import MANIFEST, Manifest, Recipe, Segment
 from aqstore.store.shards import write_shard
@@ -61,8 +61,8 @@ def write_segment(
             if not (finite := np.isfinite(values)).all():
                 rows = np.flatnonzero(~finite.all(axis=1)) + manifest.span(number).start
                 raise AqstoreError(
-                    f"Activations are not finite at layer {layer} of {array.name}, in row "
-                    f"{listing(rows)}. If they overflowed a 16-bit type, use --dtype float32."
+                    f"Activations are not finite at layer {layer} of {array.name}, in "
+                    f"{row_numbers(rows)}. If they overflowed a 16-bit type, use --dtype float32."
                 )
             name = array.shard(layer, number)
             files[name] = write_shard(

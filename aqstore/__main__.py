@@ -1,0 +1,3 @@
+from aqstore.cli import main
+
+main(prog_name="aqstore")

@@ -1,0 +1,117 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is instant."""
+
+import json
+from typing import Any
+
+import click
+
+import aqstore
+from aqstore.errors import AqstoreError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly when a pager or `head` stops reading
+        except (AqstoreError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    """Flags that were left out take the library's defaults, which are thus stated once."""
+    return {name: value for name, value in options.items() if value not in (None, ())}
+
+
+def _list_option(flag: str, help: str) -> Any:
+    """A comma-separated list. Given twice, the flag adds to it."""
+    return click.option(
+        flag, multiple=True, metavar="A,B", callback=lambda _, __, v: ",".join(v) or None, help=help
+    )
+
+
+_target = _list_option("--target", "Columns to predict. [default: score, tier, label]")
+_group = click.option(
+    "--group", metavar="COLUMN", help="Rows that share a fold. [default: word_id, pair_id or group]"
+)
+_layers = _list_option("--layers", "Such as 0,4-8. Layer 0 enters the first block. [default: all]")
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(aqstore.__version__)
+def main() -> None:
+    """Run a model once, keep its activations, and probe them as often as you like."""
+
+
+@main.command()
+@click.option("--model", required=True, help="A Hugging Face id or a local folder.")
+@click.option("--dataset", help="A file, folder, Hub id or bundled set. [default: quality-en]")
+@click.option("--templates", metavar="FILE", help="Lines with {word}; the data set is a lexicon.")
+@click.option("--text-column", metavar="COLUMN", help="The column that holds the prompts.")
+@_target
+@_group
+@_list_option("--pool", "Of mean, content, last, first, max, word. [default: mean,last]")
+@_list_option("--site", "Where to read activations. [default: resid]")
+@_layers
+@click.option("--revision", help="A branch, tag or commit of the model.")
+@click.option("--device", help="Such as cpu or cuda:1. [default: a GPU if there is one]")
+@click.option("--dtype", help="float32, bfloat16 or float16. [default: float32 on a CPU]")
+@click.option("--batching", help="auto, fast (allow more rounding) or alone. [default: auto]")
+@click.option("--out", metavar="STORE", help="[default: stores/MODEL-DATASET.zarr]")
+def extract(**options: Any) -> None:
+    """Store a model's activations on prompts. Run it again to resume."""
+    aqstore.extract(**_given(options))
+
+
+@main.command()
+@click.argument("store", required=False)
+@_target
+@_group
+@click.option(
+    "--where", multiple=True, metavar="COLUMN=A,B", help="Keep these rows; != drops them."
+)
+@_list_option("--pool", "[default: all stored]")
+@_list_option("--site", "[default: all stored]")
+@_layers
+@click.option("--task", help="regress or classify. [default: by the target's values]")
+@_list_option("--alphas", "Ridge penalties to choose from.")
+@click.option("--select", help="nested, or same-folds, which reads high. [default: nested]")
+@click.option("--folds", help="A number, or loo to leave one group out. [default: 5]")
+@click.option("--train", multiple=True, metavar="COLUMN=A,B", help="Train on these rows only.")
+@click.option("--test", multiple=True, metavar="COLUMN=A,B|STORE", help="A test set; may repeat.")
+@click.option("--controls/--no-controls", default=True, help="Show chance beside the scores.")
+@click.option("--memory", metavar="SIZE", help="Larger layers are streamed. [default: 4GB]")
+@click.option("--out", metavar="RESULTS", help="[default: a folder under results/]")
+@_json
+def probe(as_json: bool, **options: Any) -> None:
+    """Score a linear probe on each layer of STORE, by default the newest."""
+    from aqstore.cli.tables import print_scores
+
+    results = aqstore.probe(**_given(options))
+    if as_json:
+        click.echo(json.dumps(results.records))
+    else:
+        print_scores(results.records)
+
+
+@main.command()
+@click.argument("store")
+@_json
+def info(store: str, as_json: bool) -> None:
+    """Say what STORE holds and where it came from."""
+    from aqstore.cli.tables import print_info
+
+    summary = aqstore.info(store)
+    if as_json:
+        click.echo(json.dumps(summary))
+    else:
+        print_info(summary)
+
+
+@main.command()
+@click.argument("store")
+def verify(store: str) -> None:
+    """Check every byte of STORE against its manifest."""
+    click.echo(f"{store} is whole: {aqstore.verify(store):,} files checked.")

@@ -1,0 +1,1 @@
+"""Drive segments of prompts through a model into a store."""

@@ -1,0 +1,1 @@
+"""Load a model, name its parts, plan batches, hook and pool."""

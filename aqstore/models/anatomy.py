@@ -1,0 +1,89 @@
+"""Where a model's parts are, and what is known of its family."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import nn
+from transformers import PreTrainedConfig, PreTrainedModel
+
+from aqstore.errors import AqstoreError
+
+# Causal, with positions from position ids alone and no state beside attention. The tests hold
+# each of them to unpacked values; any other family runs in length buckets.
+PACKING_FAMILIES = frozenset(
+    {"gpt2", "gpt_neox", "llama", "mistral", "mixtral", "phi", "phi3", "olmo2"}
+    | {"qwen2", "qwen3", "gemma", "gemma2", "gemma3_text"}
+)
+# No block of these depends on how many follow it, so the later ones need not be loaded.
+SEPARABLE_FAMILIES = PACKING_FAMILIES | {"bert", "distilbert", "roberta", "xlm-roberta", "t5"}
+# These number their positions from the padding id + 1.
+OFFSET_FAMILIES = frozenset({"roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet"})
+
+SITES = ("resid",)
+
+
+@dataclass(frozen=True)
+class Tap:
+    """The place in a model where one layer of one site can be seen."""
+
+    module: nn.Module
+    side: Literal["input", "output"]
+
+
+def text_config(config: PreTrainedConfig) -> PreTrainedConfig:
+    """The configuration of the part that reads the prompt."""
+    return config if config.is_encoder_decoder else config.get_text_config()
+
+
+def text_model(model: PreTrainedModel) -> PreTrainedModel:
+    """The part that reads the prompt: an encoder-decoder's encoder, a multimodal model's text."""
+    if model.config.is_encoder_decoder:
+        return model.get_encoder()
+    return model if text_config(model.config) is model.config else model.get_decoder()
+
+
+def block_count(config: PreTrainedConfig) -> int:
+    if not (count := getattr(text_config(config), "num_hidden_layers", None)):
+        raise AqstoreError(f"A {config.model_type} model has no stack of transformer blocks.")
+    return count
+
+
+def blocks(model: PreTrainedModel) -> nn.ModuleList:
+    count = block_count(model.config)
+    for module in model.modules():
+        if isinstance(module, nn.ModuleList) and len(module) == count:
+            return module
+    raise AqstoreError(
+        f"A {model.config.model_type} model has no list of {count} separate blocks to read from."
+    )
+
+
+def tap(model: PreTrainedModel, site: str, layer: int) -> Tap:
+    """Layer 0 is the input to the first block and layer k the output of block k."""
+    stack = blocks(model)
+    return {"resid": Tap(stack[layer - 1], "output") if layer else Tap(stack[0], "input")}[site]
+
+
+def context_length(config: PreTrainedConfig) -> int | None:
+    config = text_config(config)
+    length = getattr(config, "max_position_embeddings", None)
+    if length is None or length < 0:
+        return None
+    return length - (config.pad_token_id + 1 if config.model_type in OFFSET_FAMILIES else 0)
+
+
+def packing_limit(config: PreTrainedConfig) -> float:
+    """The longest prompt that a prefix tree computes exactly: 0 if the model cannot be packed."""
+    takes_any_mask = config._attn_implementation in ("sdpa", "eager")
+    if config.model_type not in PACKING_FAMILIES or not takes_any_mask:
+        return 0
+    # A custom mask replaces the sliding window, which is harmless only within the window.
+    return getattr(config, "sliding_window", None) or float("inf")
+
+
+def rope_boundary(config: PreTrainedConfig) -> float:
+    """Long RoPE changes every row's frequencies once a batch has a position beyond this."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") != "longrope":
+        return float("inf")
+    return rope["original_max_position_embeddings"]

@@ -1,0 +1,119 @@
+"""Cross-validation folds that keep related rows together."""
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from aqstore.errors import AqstoreError, listing
+from aqstore.probing.targets import Target
+
+LEAVE_ONE_OUT = "loo"
+MOST_FOLDS = 1000
+
+
+@dataclass(frozen=True)
+class Folds:
+    of_row: np.ndarray
+    count: int
+    kind: str  # "grouped", "stratified" or "leave-one-out"
+
+    @property
+    def pooled(self) -> bool:
+        """Whether folds are too small to be scored one by one."""
+        return self.kind == "leave-one-out"
+
+    @property
+    def held_out(self) -> list[frozenset[int]]:
+        """What each probe is not trained on: one fold, and for the final probe, the last, none."""
+        return [*(frozenset([fold]) for fold in range(self.count)), frozenset()]
+
+    def class_counts(self, labels: np.ndarray) -> np.ndarray:
+        """Rows by (fold, class)."""
+        classes = labels.max() + 1
+        counts = np.bincount(self.of_row * classes + labels, minlength=self.count * classes)
+        return counts.reshape(self.count, classes)
+
+
+def link_groups(keys: Sequence[pd.Series], rows: int) -> np.ndarray:
+    """Number the groups, from 0, in the order of the first key.
+
+    Rows that agree in any key are one group. A missing value links nothing.
+    """
+    groups = np.arange(rows)
+    for number, key in enumerate(keys):
+        codes, values = pd.factorize(key, sort=number == 0)
+        codes = np.where(codes < 0, len(values) + np.cumsum(codes < 0) - 1, codes)
+        if number == 0:
+            groups = codes
+            continue
+        size = groups.max() + codes.max() + 2
+        links = coo_array((np.ones(rows), (groups, groups.max() + 1 + codes)), shape=(size, size))
+        groups = connected_components(links, directed=False)[1][groups]
+    return groups
+
+
+def assign_folds(groups: np.ndarray, target: Target, count: int | str, grouped: bool) -> Folds:
+    """Folds of whole groups. `grouped` says that a column named the groups."""
+    sizes = np.bincount(groups)
+    needed = 3 if isinstance(count, str) else count
+    if len(sizes) < needed:
+        raise AqstoreError(
+            f"'{target.name}' has only {len(sizes)} groups, fewer than the {needed} folds. "
+            "Rows with the same group, pair or text count as one. Use more rows, fewer --folds "
+            "or another --group."
+        )
+    if isinstance(count, str):
+        if len(sizes) > MOST_FOLDS:
+            raise AqstoreError(
+                f"Leave-one-out takes up to {MOST_FOLDS:,} groups, and there are {len(sizes):,}. "
+                "Give --folds a number."
+            )
+        folds = Folds(groups, len(sizes), "leave-one-out")
+    else:
+        # scikit-learn's GroupKFold: largest first, and the later group first among equals.
+        order = np.argsort(sizes, kind="stable")[::-1]
+        folds = Folds(_deal([order], sizes, count)[groups], count, "grouped") if grouped else None
+        if folds is None or (target.classes and not folds.class_counts(target.values).all()):
+            strata = _strata(groups, sizes, target, count)
+            folds = Folds(_deal(strata, sizes, count)[groups], count, "stratified")
+    if target.classes:
+        spread = (folds.class_counts(target.values) > 0).sum(axis=0)
+        if lone := [target.classes[label] for label in np.flatnonzero(spread < 2)]:
+            raise AqstoreError(
+                f"Class {listing(lone)} of '{target.name}' lies in a single group or fold, so it "
+                f"cannot be both learnt and tested. Leave it out (--where '{target.name}!="
+                f"{lone[0]}'), or choose another --group or --task."
+            )
+    return folds
+
+
+def _deal(strata: Sequence[np.ndarray], sizes: np.ndarray, count: int) -> np.ndarray:
+    """Give each group in turn to the fold with least of its stratum, then least in all."""
+    fold_of_group = np.empty(len(sizes), int)
+    totals = [0] * count
+    for stratum in strata:
+        loads = sorted((0, total, fold) for fold, total in enumerate(totals))
+        for group, size in zip(stratum.tolist(), sizes[stratum].tolist(), strict=True):
+            load, total, fold = loads[0]
+            heapq.heapreplace(loads, (load + size, total + size, fold))
+            fold_of_group[group], totals[fold] = fold, total + size
+    return fold_of_group
+
+
+def _strata(groups: np.ndarray, sizes: np.ndarray, target: Target, count: int) -> list[np.ndarray]:
+    """Groups by their rarest class, or by band of their mean, largest first within each."""
+    if target.classes:
+        rarity = np.argsort(np.argsort(np.bincount(target.values), kind="stable"))
+        stratum = np.full(len(sizes), len(rarity))
+        np.minimum.at(stratum, groups, rarity[target.values])
+    else:
+        ranks = np.argsort(np.argsort(np.bincount(groups, target.values) / sizes, kind="stable"))
+        stratum = ranks * min(10, len(sizes) // count) // len(sizes)
+    # Files are often periodic, so dealing in file order would put one template in each fold.
+    order = np.lexsort((np.random.default_rng(0).permutation(len(sizes)), -sizes, stratum))
+    return np.split(order, np.flatnonzero(np.diff(stratum[order])) + 1)

@@ -1,0 +1,108 @@
+"""Scores of held-out predictions. Each is NaN where it is undefined.
+
+A prediction is a number (row,) for regression, or log-probabilities (row, class).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+
+def ranks(values: np.ndarray) -> np.ndarray:
+    """From 1, with ties sharing their mean."""
+    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - (counts - 1) / 2)[which]
+
+
+def r2(truth: np.ndarray, predicted: np.ndarray) -> float:
+    return 1 - np.mean((truth - predicted) ** 2) / truth.var() if np.ptp(truth) else np.nan
+
+
+def mae(truth: np.ndarray, predicted: np.ndarray) -> float:
+    return np.abs(truth - predicted).mean()
+
+
+def spearman(truth: np.ndarray, predicted: np.ndarray) -> float:
+    varies = np.ptp(truth) and np.ptp(predicted)
+    return np.corrcoef(ranks(truth), ranks(predicted))[0, 1] if varies else np.nan
+
+
+def accuracy(truth: np.ndarray, predicted: np.ndarray) -> float:
+    return np.mean(predicted.argmax(axis=1) == truth)
+
+
+def balanced_accuracy(truth: np.ndarray, predicted: np.ndarray) -> float:
+    """The mean recall of the classes present."""
+    counts, hits = np.bincount(truth), np.bincount(truth, predicted.argmax(axis=1) == truth)
+    return np.mean(hits[counts > 0] / counts[counts > 0])
+
+
+def auroc(truth: np.ndarray, predicted: np.ndarray) -> float:
+    """The mean over the classes present of each against the rest."""
+    present = np.unique(truth)
+    if len(present) < 2:
+        return np.nan
+    if predicted.shape[1] == 2:  # log-odds still differ where probabilities have reached 1
+        return _area(truth == 1, predicted[:, 1] - predicted[:, 0])
+    return float(np.mean([_area(truth == label, predicted[:, label]) for label in present]))
+
+
+def _area(positive: np.ndarray, scores: np.ndarray) -> float:
+    count = positive.sum()
+    return (ranks(scores)[positive].mean() - (count + 1) / 2) / (len(scores) - count)
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    score: Callable[[np.ndarray, np.ndarray], float]
+    undefined: str = ""
+    # Two probes' outputs are not on one scale: pooled, leave-one-out AUROC reads 0 on noise.
+    compares_rows: bool = False
+
+
+# The first of each task is the one by which the best layer is marked.
+METRICS = {
+    "regress": (
+        Metric("r2", r2, "the target does not vary among rows held out together"),
+        Metric("mae", mae),
+        Metric(
+            "spearman",
+            spearman,
+            "target or predictions do not vary among rows held out together",
+            compares_rows=True,
+        ),
+    ),
+    "classify": (
+        Metric("accuracy", accuracy),
+        Metric("balanced_accuracy", balanced_accuracy),
+        Metric("auroc", auroc, "rows held out together are all of one class", compares_rows=True),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Score:
+    value: float | None
+    std: float | None = None
+    reason: str | None = None
+
+
+def score(
+    metric: Metric, truth: np.ndarray, predicted: np.ndarray, folds: list[np.ndarray], pooled: bool
+) -> Score:
+    """The mean over folds (each given as its rows), or if `pooled`, a score of all rows."""
+    if pooled and not metric.compares_rows:
+        folds = [np.arange(len(truth))]
+    values = np.array([metric.score(truth[rows], predicted[rows]) for rows in folds])
+    defined = ~np.isnan(values)
+    if not defined.any():
+        return Score(None, reason=metric.undefined)
+    reason = None
+    if not defined.all():
+        reason = f"from {defined.sum()} of {len(folds)} folds: in the rest, {metric.undefined}"
+    if pooled:
+        sizes = np.array([len(rows) for rows in folds])
+        return Score(float(np.average(values[defined], weights=sizes[defined])), reason=reason)
+    return Score(float(values[defined].mean()), float(values[defined].std()), reason)

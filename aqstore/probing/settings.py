@@ -1,0 +1,87 @@
+"""The options of a probe run, read and checked before any work starts."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from dask.utils import parse_bytes
+
+from aqstore.errors import AqstoreError, listing
+from aqstore.probing.folds import LEAVE_ONE_OUT, MOST_FOLDS
+from aqstore.store.manifest import Array
+from aqstore.store.reader import Store
+from aqstore.store.selection import Names, column, names
+
+USUAL_TARGETS = ("score", "tier", "label")
+USUAL_GROUPS = ("word_id", "pair_id", "group")
+SELECTIONS = ("nested", "same-folds")
+
+
+def choose_targets(store: Store, given: Names | None) -> tuple[str, ...]:
+    manifest = store.manifest
+    usual = tuple(name for name in USUAL_TARGETS if name in manifest.columns)
+    if not (targets := names(given) or manifest.targets or usual):
+        candidates = [name for name in manifest.columns if name != manifest.text_column]
+        raise AqstoreError(
+            f"Say what to predict with --target. The candidates are {listing(candidates, 40)}."
+            if candidates
+            else "The store has no column to predict. Extract prompts that come with labels."
+        )
+    return targets
+
+
+def choose_group(store: Store, given: str | None) -> str | None:
+    usual = (name for name in USUAL_GROUPS if name in store.manifest.columns)
+    if group := given or store.manifest.group or next(usual, None):
+        column(store.rows, group)
+    return group
+
+
+def one_of(flag: str, given: str, choices: Sequence[str]) -> str:
+    if given not in choices:
+        raise AqstoreError(f"{flag} cannot be '{given}'. Choose from {listing(choices)}.")
+    return given
+
+
+def read_penalties(given: str | float | Iterable[float] | None) -> list[float] | None:
+    if given is None:
+        return None
+    parts = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    try:
+        penalties = sorted({float(part) for part in ",".join(map(str, parts)).split(",")})
+    except ValueError:
+        penalties = []
+    if not penalties or not all(0 < penalty < math.inf for penalty in penalties):
+        raise AqstoreError(f"--alphas takes positive numbers, like 1,10,100, and not '{given}'.")
+    return penalties
+
+
+def read_folds(given: int | str) -> int | str:
+    if given == LEAVE_ONE_OUT:
+        return given
+    # Nested selection holds out two folds at once, and needs a third to train on.
+    if not (str(given).isdecimal() and 3 <= int(given) <= MOST_FOLDS):
+        raise AqstoreError(f"--folds takes 3 to {MOST_FOLDS} or {LEAVE_ONE_OUT}, not '{given}'.")
+    return int(given)
+
+
+def read_memory(given: int | str) -> int:
+    try:
+        return parse_bytes(given)
+    except ValueError:
+        raise AqstoreError(f"--memory takes a size, like 2GB, and not '{given}'.") from None
+
+
+def require_comparable(store: Store, other: Store, array: Array, layers: Sequence[int]) -> None:
+    """A probe of one store can be tested on another only if features mean the same in both."""
+    (theirs,) = other.arrays(array.site, array.pool)
+    if absent := [layer for layer in layers if layer not in theirs.layers]:
+        raise AqstoreError(f"{other.path.name} has no layer {listing(absent)}. Use --layers.")
+    recipes = [recipe for recipe in (store.manifest.recipe, other.manifest.recipe) if recipe]
+    weights = {recipe.weights for recipe in recipes}
+    # A commit and a digest of loaded weights may well be the same model.
+    comparable = len({identity.partition(":")[0] for identity in weights}) == 1
+    if theirs.width != array.width or (comparable and len(weights) > 1):
+        raise AqstoreError(
+            f"{other.path.name} and {store.path.name} come from different models or revisions, so "
+            "a probe of one means nothing in the other. Extract both with the same model."
+        )

@@ -1,0 +1,103 @@
+"""Columns as things to predict."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype, is_bool_dtype, is_numeric_dtype
+
+from aqstore.errors import AqstoreError, listing
+
+TASKS = ("regress", "classify")
+MOST_INTEGER_CLASSES = 20
+MOST_CLASSES = 1000
+
+
+@dataclass(frozen=True)
+class Target:
+    """`values` are numbers to regress, or positions in `classes`."""
+
+    name: str
+    values: np.ndarray
+    classes: tuple[Any, ...] = ()
+
+    @property
+    def task(self) -> str:
+        return "classify" if self.classes else "regress"
+
+    @property
+    def positive_class(self) -> Any:
+        return self.classes[1] if len(self.classes) == 2 else None
+
+    @classmethod
+    def of(cls, cells: pd.Series, task: str) -> "Target":
+        """From the training rows' labels, none of them missing."""
+        name, cells = str(cells.name), _plain(cells)
+        codes, distinct = pd.factorize(cells, sort=True)
+        if len(distinct) < 2:
+            raise AqstoreError(
+                f"'{name}' has only one class or value ({distinct[0]}) in the training rows, so "
+                "there is nothing to predict. Use more rows or another --target."
+            )
+        if task == "regress":
+            return cls(name, _numbers(cells))
+        if len(distinct) > MOST_CLASSES:
+            raise AqstoreError(
+                f"'{name}' has {len(distinct):,} classes, and the limit is {MOST_CLASSES:,}."
+            )
+        return cls(name, codes, tuple(distinct.tolist()))
+
+    def encode(self, cells: pd.Series, source: str) -> np.ndarray:
+        """Test rows' labels, in the same terms as the training rows'."""
+        cells = _plain(cells)
+        if not self.classes:
+            return _numbers(cells)
+        codes, distinct = pd.factorize(cells)
+        if unseen := [label for label in distinct.tolist() if label not in self.classes]:
+            raise AqstoreError(
+                f"The test set {source} has class {listing(unseen)} of '{self.name}', which the "
+                f"training rows lack: they have {listing(self.classes)}. Leave it out with "
+                "--where, or choose another --target."
+            )
+        return np.array([self.classes.index(label) for label in distinct.tolist()])[codes]
+
+
+def labelled(cells: pd.Series) -> np.ndarray:
+    """Which cells hold a label: not missing, and not empty text."""
+    blank = cells.isin([""]) if not is_numeric_dtype(cells) else False
+    return ~(cells.isna() | blank).to_numpy(bool)
+
+
+def default_task(cells: pd.Series) -> str:
+    cells = _plain(cells)
+    if not is_numeric_dtype(cells) or is_bool_dtype(cells):
+        return "classify"
+    distinct = cells.nunique()
+    few = distinct == 2 or (cells.dtype.kind in "iu" and distinct <= MOST_INTEGER_CLASSES)
+    return "classify" if few and cells.name != "score" else "regress"
+
+
+def _plain(cells: pd.Series) -> pd.Series:
+    """Labels as booleans, integers, floats or text, whatever type missing cells forced on them."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        cells = cells.astype(cells.dtype.categories.dtype)
+    cells = cells.infer_objects()
+    if infer_dtype(cells) in ("mixed", "unknown-array"):
+        raise AqstoreError(f"'{cells.name}' holds lists or records. A target has one value a row.")
+    if cells.dtype.kind == "f":
+        if not np.isfinite(cells).all():
+            raise AqstoreError(f"'{cells.name}' has an infinite value. Mend it or leave it empty.")
+        whole = (cells % 1 == 0).all() and cells.abs().max() < 2**53
+        return cells.astype("int64") if whole else cells
+    return cells if is_numeric_dtype(cells) else cells.astype(str)
+
+
+def _numbers(cells: pd.Series) -> np.ndarray:
+    numbers = pd.to_numeric(cells, errors="coerce")
+    if numbers.isna().any():
+        raise AqstoreError(
+            f"'{cells.name}' cannot be regressed: '{cells[numbers.isna()].iloc[0]}' is not a "
+            "number. Use --task classify."
+        )
+    return numbers.to_numpy(np.float64)

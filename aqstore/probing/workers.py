@@ -1,0 +1,42 @@
+"""The one place where work is handed to Dask."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import TypeVar
+
+import dask.threaded
+from dask.system import CPU_COUNT
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Workers:
+    count: int = 1
+
+    def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        if self.count == 1 or len(items) == 1:
+            return [function(item) for item in items]
+        # A bare graph of opaque tasks: `delayed` would search and hash the arrays in each item.
+        graph = {f"task-{n}": (partial(function, item),) for n, item in enumerate(items)}
+        return list(dask.threaded.get(graph, list(graph), num_workers=self.count))
+
+    def share(self, items: Sequence[T]) -> list[Sequence[T]]:
+        """Items in order, in one run for each worker that gets any."""
+        count = min(self.count, len(items))
+        return [
+            items[len(items) * n // count : len(items) * (n + 1) // count] for n in range(count)
+        ]
+
+    @contextmanager
+    def sharing_cores(self) -> Iterator[None]:
+        """Dask does not limit BLAS, whose threads would fight its own."""
+        with _thread_pools().limit(limits=max(1, CPU_COUNT // self.count), user_api="blas"):
+            yield
+
+
+_thread_pools = cache(ThreadpoolController)  # finding the libraries takes tens of milliseconds
