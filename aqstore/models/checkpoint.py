@@ -95,7 +95,7 @@ def resolve(
     if isinstance(model, nn.Module):
         if tokenizer is None or revision is not None:
             raise AqstoreError("With a loaded model, pass its `tokenizer` and no `revision`.")
-        name = public_name(model.config.name_or_path) or type(model).__name__
+        name = public_name(model.config.name_or_path or "") or type(model).__name__
         return Checkpoint(name, _model_digest(model), model.config, tokenizer, model)
 
     folder = Path(model).expanduser()

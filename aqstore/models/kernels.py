@@ -8,6 +8,7 @@ there.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
@@ -17,7 +18,7 @@ from transformers.pytorch_utils import Conv1D
 REORDER_BYTES = 2 * 2**30  # reordered weights are faster still, but are a second copy
 
 
-def linear(weight: torch.Tensor, bias: torch.Tensor | None, reorder: bool) -> Callable:
+def linear(weight: torch.Tensor, bias: Any, reorder: bool) -> Callable:
     """`x @ weight.T + bias` through oneDNN."""
     if reorder:
         weight = torch.ops.mkldnn._reorder_linear_weight(weight, 1024)

@@ -9,9 +9,8 @@ from scipy.special import log_softmax
 
 from aqstore.probing.designs import Design, RowSet
 from aqstore.probing.features import Features
-from aqstore.probing.logistic import all_logits, fit_logistic
+from aqstore.probing.logistic import fit_logistic
 from aqstore.probing.metrics import METRICS, Score, score
-from aqstore.probing.moments import summarise
 from aqstore.probing.probes import Probe, outputs
 from aqstore.probing.ridge import default_penalties, fit_ridge
 from aqstore.probing.workers import Workers
@@ -22,7 +21,7 @@ NOT_CONVERGED = Score(None, reason="the fit did not converge")
 
 @dataclass(frozen=True)
 class Cell:
-    """`designs` share their training rows and folds, and so one pass for moments."""
+    """`designs` share their training rows and folds, and so their reads and moments."""
 
     array: Array
     layer: int
@@ -48,14 +47,14 @@ def solve(
     train, folds = cell.designs[0].train.store, cell.designs[0].folds
     features = Features.of(train, cell.array, cell.layer, workers, keep)
     regressed = [design.target.values for design in cell.designs if not design.target.classes]
-    targets = np.reshape(regressed, (-1, len(train))).T
-    summary = summarise(features, folds, targets - targets.mean(axis=0))
     penalties = penalties or default_penalties(len(train), cell.array.width)
-    ridges = fit_ridge(summary, folds, targets, penalties, nested, workers) if regressed else []
+    ridges = (
+        fit_ridge(features, folds, np.array(regressed).T, penalties, nested) if regressed else []
+    )
 
     for design in cell.designs:
         if design.target.classes:
-            probes = fit_logistic(features, summary, folds, design.target.values)
+            probes = fit_logistic(features, folds, design.target.values)
         else:
             probes = ridges.pop(0)
         found = [outputs(features, probes, folds.of_row)]
@@ -67,8 +66,11 @@ def solve(
 
 
 def _predictions(design: Design, values: np.ndarray) -> np.ndarray:
-    return (
-        log_softmax(all_logits(values, axis=1), axis=1) if design.target.classes else values[:, 0]
+    if not design.target.classes:
+        return values[:, 0]
+    binary = values.shape[1] == 1
+    return log_softmax(
+        np.column_stack([np.zeros(len(values)), values]) if binary else values, axis=1
     )
 
 

@@ -68,14 +68,20 @@ class Features:
     def width(self) -> int:
         return len(self.origin)
 
-    @property
-    def pass_workers(self) -> Workers:
-        """The workers that one pass keeps busy."""
-        return Workers(len(self.lanes))
-
     def scan(self, function: Callable[[Lane], R]) -> list[R]:
         """One pass over the data: a result for each lane, in the order of the rows."""
         return self.workers.map(function, self.lanes)
+
+    def total(self, function: Callable[[Lane], Sequence[np.ndarray]]) -> list[np.ndarray]:
+        """One pass over the data: the lanes' arrays, added up."""
+        totals, *others = map(list, self.scan(function))
+        for other in others:
+            for total, part in zip(totals, other, strict=True):
+                total += part
+        return totals
+
+    def collect(self) -> np.ndarray:
+        return np.concatenate([values for lane in self.scan(list) for _, values in lane])
 
     def in_teams(
         self, function: Callable[[Sequence[T]], list[R]], items: Sequence[T], most: int

@@ -75,12 +75,7 @@ def assign_folds(groups: np.ndarray, target: Target, count: int | str, grouped: 
             )
         folds = Folds(groups, len(sizes), "leave-one-out")
     else:
-        # scikit-learn's GroupKFold: largest first, and the later group first among equals.
-        order = np.argsort(sizes, kind="stable")[::-1]
-        folds = Folds(_deal([order], sizes, count)[groups], count, "grouped") if grouped else None
-        if folds is None or (target.classes and not folds.class_counts(target.values).all()):
-            strata = _strata(groups, sizes, target, count)
-            folds = Folds(_deal(strata, sizes, count)[groups], count, "stratified")
+        folds = _k_folds(groups, sizes, target, count, grouped)
     if target.classes:
         spread = (folds.class_counts(target.values) > 0).sum(axis=0)
         if lone := [target.classes[label] for label in np.flatnonzero(spread < 2)]:
@@ -90,6 +85,19 @@ def assign_folds(groups: np.ndarray, target: Target, count: int | str, grouped: 
                 f"{lone[0]}'), or choose another --group or --task."
             )
     return folds
+
+
+def _k_folds(
+    groups: np.ndarray, sizes: np.ndarray, target: Target, count: int, grouped: bool
+) -> Folds:
+    if grouped:
+        # As scikit-learn's GroupKFold: largest first, and the later group first among equals.
+        order = np.argsort(sizes, kind="stable")[::-1]
+        folds = Folds(_deal([order], sizes, count)[groups], count, "grouped")
+        if not target.classes or folds.class_counts(target.values).all():
+            return folds
+    strata = _strata(groups, sizes, target, count)
+    return Folds(_deal(strata, sizes, count)[groups], count, "stratified")
 
 
 def _deal(strata: Sequence[np.ndarray], sizes: np.ndarray, count: int) -> np.ndarray:

@@ -3,69 +3,66 @@
 It asks for the objective and never calls it, so many fits can share each pass over the data.
 """
 
-from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 
 import numpy as np
 
-HISTORY = 12
+HISTORY = 16
 MOST_EVALUATIONS = 2000
 
-Search = Generator[np.ndarray, tuple[float, np.ndarray], tuple[np.ndarray, bool]]
+Search = Generator[np.ndarray, tuple[float, np.ndarray, np.ndarray], tuple[np.ndarray, bool]]
 
 
-def minimise(
-    point: np.ndarray,
-    precondition: Callable[[np.ndarray], np.ndarray],
-    first_scale: float,
-    tolerance: float,
-) -> Search:
-    """Yield points, and be sent each one's value and gradient.
+class _InverseHessian:
+    """The last few steps and changes of gradient, in Byrd, Nocedal and Schnabel's compact form."""
+
+    def __init__(self, size: int, scale: float) -> None:
+        self.steps, self.changes, self.whitened = np.zeros((3, HISTORY, size))
+        self.curvatures = np.zeros(HISTORY)
+        self.inverse = np.zeros((HISTORY, HISTORY))  # of the triangle of step·change, oldest first
+        self.scale, self.updates = scale, 0
+
+    def update(self, step: np.ndarray, change: np.ndarray, whitened: np.ndarray) -> None:
+        curvature, size = step @ change, change @ whitened
+        if curvature <= 0 or size <= 0:  # only rounding can do that
+            return
+        slot = self.updates % HISTORY
+        self.steps[slot], self.changes[slot], self.whitened[slot] = step, change, whitened
+        self.inverse[slot] = self.inverse[:, slot] = 0
+        self.inverse[:, slot] = self.inverse @ (self.steps @ change) / -curvature
+        self.inverse[slot, slot], self.curvatures[slot] = 1 / curvature, curvature
+        self.scale, self.updates = curvature / size, self.updates + 1
+
+    def times(self, gradient: np.ndarray, whitened: np.ndarray) -> np.ndarray:
+        amounts = self.inverse @ (self.steps @ gradient)
+        base = self.scale * (whitened - amounts @ self.whitened)
+        return base + (self.curvatures * amounts - self.changes @ base) @ self.inverse @ self.steps
+
+
+def minimise(point: np.ndarray, first_scale: float, tolerance: float) -> Search:
+    """Yield points, and be sent each one's value, gradient and preconditioned gradient.
 
     Returns the last point, and whether the fall still expected there was within `tolerance`.
     """
-    value, gradient = yield point
-    whitened = precondition(gradient)
-    history: deque[tuple[np.ndarray, np.ndarray, np.ndarray, float]] = deque(maxlen=HISTORY)
-    scale, evaluations = first_scale, 1
+    value, gradient, whitened = yield point
+    inverse_hessian = _InverseHessian(len(point), first_scale)
+    evaluations = 1
     while True:
-        direction = -_newton_step(gradient, whitened, history, scale)
+        direction = -inverse_hessian.times(gradient, whitened)
         slope = gradient @ direction
-        # Without history the step's length is a guess, and so is the fall that it promises.
-        if -slope / 2 <= (tolerance if len(history) > 1 else tolerance * 1e-6):
+        # With no history the step's length is a guess, and so is the fall that it promises.
+        if -slope / 2 <= (tolerance if inverse_hessian.updates > 1 else tolerance * 1e-6):
             return point, True
         length = 1.0
         while True:
             if (evaluations := evaluations + 1) > MOST_EVALUATIONS:
                 return point, False
-            new_value, new_gradient = yield point + length * direction
+            step = length * direction
+            new_value, new_gradient, new_whitened = yield point + step
             new_slope = new_gradient @ direction
             # Still going downhill proves a fall, by convexity, when rounding hides it in the value.
             if new_slope <= 0 or new_value <= value + 1e-4 * length * slope:
                 break
-            length *= min(max(slope / (slope - new_slope), 0.1), 0.5)
-        new_whitened = precondition(new_gradient)
-        step, change = length * direction, new_gradient - gradient
-        whitened_change = new_whitened - whitened
-        if (curvature := step @ change) > 0 and (size := change @ whitened_change) > 0:
-            history.append((step, change, whitened_change, curvature))
-            scale = curvature / size
+            length *= min(0.5, max(0.1, slope / (slope - new_slope)))
+        inverse_hessian.update(step, new_gradient - gradient, new_whitened - whitened)
         point, value, gradient, whitened = point + step, new_value, new_gradient, new_whitened
-
-
-def _newton_step(
-    gradient: np.ndarray,
-    whitened: np.ndarray,
-    history: deque[tuple[np.ndarray, np.ndarray, np.ndarray, float]],
-    scale: float,
-) -> np.ndarray:
-    """The two-loop recursion. Carrying whitened copies along saves a second preconditioning."""
-    rest, result, amounts = gradient.copy(), whitened.copy(), []
-    for step, change, whitened_change, curvature in reversed(history):
-        amounts.append(step @ rest / curvature)
-        rest -= amounts[-1] * change
-        result -= amounts[-1] * whitened_change
-    result *= scale
-    for (step, change, _, curvature), amount in zip(history, reversed(amounts), strict=True):
-        result += (amount - change @ result / curvature) * step
-    return result

@@ -1,4 +1,4 @@
-"""Dense symmetric linear algebra: the only solver code that is tied to the CPU.
+"""Dense linear algebra: the only solver code that is tied to the CPU.
 
 SciPy's wrappers hold the GIL, so Dask's threads would take turns. Its Cython interface exports
 the same routines as function pointers, and a call through ctypes lets the GIL go.
@@ -13,7 +13,9 @@ from functools import cache
 import numpy as np
 from scipy.linalg import cython_blas, cython_lapack, solve_banded
 
-BLOCK = 32  # columns of LAPACK workspace
+BLOCK = 24  # columns of LAPACK workspace
+STRIP = 64  # rows
+SMALL_PRODUCT = 10**6  # multiplications; OpenBLAS's threshold
 
 
 @cache
@@ -95,12 +97,35 @@ def solve_shifted(matrix: np.ndarray, right: np.ndarray, shifts: Sequence[float]
 
 
 def inverse_root(matrix: np.ndarray, shift: float) -> np.ndarray:
-    """`R` with `R.T @ R` the inverse of `matrix + shift * I`, whose upper triangle must be zero.
-
-    `matrix` is overwritten.
-    """
+    """`R` such that `R.T @ R` is the inverse of `matrix + shift * I`. `matrix` is overwritten."""
     size = len(matrix)
     matrix[np.diag_indices(size)] += shift
     _lapack("dpotrf", "L", size, matrix, size)
     _lapack("dtrtri", "L", "N", size, matrix, size)
-    return matrix
+    return np.triu(matrix.T).T
+
+
+def _strips(count: int, rows: np.ndarray) -> np.ndarray:
+    """Leading rows as a stack of strips whose product with `count` vectors is a small one.
+
+    With few vectors BLAS spends most of a product repacking the rows. It skips that for small
+    products, so a stack of those is several times faster than the one large one.
+    """
+    width = rows.shape[1]
+    whole = len(rows) // STRIP * STRIP if STRIP * count * width <= SMALL_PRODUCT else 0
+    return rows[:whole].reshape(-1, STRIP, width)
+
+
+def project(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`vectors @ rows.T`, for few vectors."""
+    strips = _strips(len(vectors), rows)
+    head = (vectors @ strips.mT).swapaxes(0, 1).reshape(len(vectors), -1)
+    return np.concatenate([head, (rows[head.shape[1] :] @ vectors.T).T], axis=1)
+
+
+def combine(amounts: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`amounts @ rows`, for few sets of amounts."""
+    strips = _strips(len(amounts), rows)
+    whole = len(strips) * strips.shape[1]
+    head = amounts[:, :whole].reshape(len(amounts), *strips.shape[:2]).swapaxes(0, 1) @ strips
+    return head.sum(axis=0) + amounts[:, whole:] @ rows[whole:]

@@ -4,117 +4,130 @@ Minimises Σ log-loss + ‖W‖²/(2C) with a free intercept, on features z-scor
 """
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import helmert
 
+from aqstore.probing import linalg
 from aqstore.probing.features import Features, Lane
 from aqstore.probing.folds import Folds
 from aqstore.probing.lbfgs import minimise
-from aqstore.probing.moments import Summary
-from aqstore.probing.probes import Probe
+from aqstore.probing.probes import Probe, Scaler
+from aqstore.probing.whitening import survey
 
 C = 1.0
 TOLERANCE = 1e-6  # of the objective, for each training row
-TEAM = 12  # fits that share a pass; each holds a preconditioner
+TEAM = 12  # the most fits that share a pass
 
 
-def all_logits(logits: np.ndarray, axis: int) -> np.ndarray:
-    """A logit for every class: with two, the first's is 0 by convention."""
-    if logits.shape[axis] > 1:
-        return logits
-    return np.concatenate([np.zeros_like(logits), logits], axis)
+def _basis(classes: int) -> np.ndarray:
+    """(class, output): K classes need K − 1 outputs, and so the passes compute no more.
+
+    With two, the output is the second's logit. With more, the optimal weights sum to zero over the
+    classes, and an orthonormal basis of such weights leaves the penalty as it is.
+    """
+    return np.array([[0.0], [1.0]]) if classes == 2 else helmert(classes).T
 
 
-class _Fit:
-    """One training set's search. A point is the flattened (output, feature + 1), bias last."""
-
-    def __init__(self, summary: Summary, held_out: frozenset[int], counts: np.ndarray) -> None:
-        system = summary.system(held_out)
-        self.scaler, self.origin = system.scaler, summary.origin
-        self.held_out = min(held_out, default=-1)
-        priors = np.log(counts)
-        bias = np.diff(priors) if len(counts) == 2 else priors - priors.mean()
-        self.shape = len(bias), len(self.origin) + 1
-        start = np.zeros(self.shape)
-        start[:, -1] = bias
-
-        # The Hessian is about curvature·ZᵀZ + I/C. With few rows a feature the classes come
-        # apart, and the loss ends up far flatter than it starts.
-        first_curvature = 1 / (4 if len(counts) == 2 else len(counts))
-        curvature = min(1e-3 * max(1, system.rows / len(self.origin)), first_curvature)
-        whiten, rows, shape = system.whitener(1 / (C * curvature)), system.rows, self.shape
-
-        def precondition(gradient: np.ndarray) -> np.ndarray:
-            gradient = gradient.reshape(shape)
-            return np.column_stack([whiten(gradient[:, :-1]), gradient[:, -1] / rows]).ravel()
-
-        self.search = minimise(start.ravel(), precondition, 1 / first_curvature, TOLERANCE * rows)
-        self.point = next(self.search)
-        self.probe: Probe | None = None
-
-    def affine(self) -> tuple[np.ndarray, np.ndarray]:
-        point = self.point.reshape(self.shape)
-        return self.scaler.affine(point[:, :-1], point[:, -1], self.origin)
-
-    def advance(self, loss: float, by_slopes: np.ndarray, by_bias: np.ndarray) -> None:
-        """Take the loss at `affine()` and its gradient there, and move on."""
-        weights = self.point.reshape(self.shape)[:, :-1]
-        centred = by_slopes - np.outer(by_bias, self.scaler.mean - self.origin)
-        gradient = np.column_stack([centred * self.scaler.inverse_scale + weights / C, by_bias])
-        try:
-            self.point = self.search.send((loss + (weights**2).sum() / (2 * C), gradient.ravel()))
-        except StopIteration as stop:
-            point, converged = stop.value[0].reshape(self.shape), stop.value[1]
-            self.probe = Probe(self.scaler, point[:, :-1], point[:, -1], 1 / C, converged)
-
-
-def fit_logistic(
-    features: Features, summary: Summary, folds: Folds, labels: np.ndarray
-) -> list[Probe]:
+def fit_logistic(features: Features, folds: Folds, labels: np.ndarray) -> list[Probe]:
     """A probe for each of `folds.held_out`. Every training set must have every label, 0 to K−1."""
-    counts = folds.class_counts(labels)
+    by_fold = folds.class_counts(labels)
+    classes = by_fold.shape[1]
+    basis = _basis(classes)
+    # The Hessian is about curvature·ZᵀZ + I/C. With few rows for each feature the classes come
+    # apart, and the loss ends up far flatter than it starts.
+    first_curvature = 1 / (4 if classes == 2 else classes)
+    curvature = min(5e-4 * max(2, features.rows / features.width), first_curvature)
+    scales, whiten = survey(features, folds, 1 / (C * curvature))
 
     def fit_team(team: Sequence[frozenset[int]]) -> list[Probe]:
-        def start(held_out: frozenset[int]) -> _Fit:
-            return _Fit(summary, held_out, counts.sum(axis=0) - counts[list(held_out)].sum(axis=0))
-
-        fits = features.pass_workers.map(start, team)
-        while active := [fit for fit in fits if fit.probe is None]:
-            slopes, bias = (
-                np.array(part, np.float32) for part in zip(*map(_Fit.affine, active), strict=True)
+        """A point is (output, feature + 1), with the bias last."""
+        scalers = [scales.scaler(held_out) for held_out in team]
+        counts = [np.delete(by_fold, list(held_out), axis=0).sum(axis=0) for held_out in team]
+        points = np.array([_start(count, basis, features.width) for count in counts])
+        searches = {
+            fit: minimise(points[fit].flatten(), 1 / first_curvature, TOLERANCE * count.sum())
+            for fit, count in enumerate(counts)
+        }
+        for search in searches.values():
+            next(search)
+        converged = {}
+        while active := [fit for fit in searches if fit not in converged]:
+            loss = _Loss(
+                folds,
+                labels,
+                basis.astype(np.float32),
+                [team[fit] for fit in active],
+                [scalers[fit] for fit in active],
             )
-            held_out = np.array([fit.held_out for fit in active])
-            lanes = features.scan(partial(_loss, slopes, bias, held_out, folds.of_row, labels))
-            for fit, *totals in zip(active, *map(sum, zip(*lanes, strict=True)), strict=True):
-                fit.advance(*totals)
-        return [fit.probe for fit in fits if fit.probe]
+            values, gradients = loss.objective(features, points[active])
+            slopes = gradients[..., :-1].astype(np.float32)
+            whitened = gradients / features.rows
+            whitened[..., :-1] = whiten(slopes.reshape(-1, features.width)).reshape(slopes.shape)
+            for fit, value, gradient, steered in zip(
+                active, values, gradients, whitened, strict=True
+            ):
+                try:
+                    point = searches[fit].send((value, gradient.ravel(), steered.ravel()))
+                except StopIteration as stop:
+                    point, converged[fit] = stop.value
+                points[fit] = point.reshape(gradient.shape)
+        return [
+            Probe(scalers[fit], point[:, :-1], point[:, -1], 1 / C, converged[fit])
+            for fit, point in enumerate(points if classes == 2 else basis @ points)
+        ]
 
     return features.in_teams(fit_team, folds.held_out, TEAM)
 
 
-def _loss(
-    slopes: np.ndarray,
-    bias: np.ndarray,
-    held_out: np.ndarray,
-    fold_of_row: np.ndarray,
-    labels: np.ndarray,
-    lane: Lane,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each fit's log-loss on its training rows in a lane, and its gradient by slopes and bias."""
-    fits, outputs, width = slopes.shape
-    loss, by_slopes, by_bias = np.zeros(fits), np.zeros(slopes.shape), np.zeros(bias.shape)
-    for rows, values in lane:
-        logits = (slopes.reshape(-1, width) @ values.T).reshape(fits, outputs, -1)
-        logits = all_logits(logits + bias[..., None], axis=1)  # (fit, class, row)
-        logits -= logits.max(axis=1, keepdims=True)
-        truth = labels[rows] == np.arange(logits.shape[1])[:, None]
-        training = fold_of_row[rows] != held_out[:, None]
-        shares = np.exp(logits)
-        total = shares.sum(axis=1)
-        losses = np.log(total) - (logits * truth).sum(axis=1)
-        loss += (losses * training).sum(axis=1, dtype=np.float64)
-        residuals = ((shares / total[:, None] - truth) * training[:, None])[:, -outputs:]
-        by_slopes += (residuals.reshape(fits * outputs, -1) @ values).reshape(slopes.shape)
-        by_bias += residuals.sum(axis=2)
-    return loss, by_slopes, by_bias
+def _start(counts: np.ndarray, basis: np.ndarray, width: int) -> np.ndarray:
+    """The best fit that ignores the features."""
+    bias = np.log(counts / counts[0]) @ basis
+    return np.column_stack([np.zeros((len(bias), width)), bias])
+
+
+@dataclass(frozen=True)
+class _Loss:
+    """The objectives of several training sets, which one pass evaluates together."""
+
+    folds: Folds
+    labels: np.ndarray
+    basis: np.ndarray
+    held_out: Sequence[frozenset[int]]
+    scalers: Sequence[Scaler]
+
+    def objective(self, features: Features, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Values (fit,) and gradients, for points (fit, output, feature + 1)."""
+        means = np.array([scaler.mean for scaler in self.scalers])[:, None] - features.origin
+        inverse_scales = np.array([scaler.inverse_scale for scaler in self.scalers])[:, None]
+        weights = points[..., :-1]
+        slopes = weights * inverse_scales
+        bias = points[..., -1] - np.vecdot(slopes, means)
+        affine = slopes.astype(np.float32), bias.astype(np.float32)
+        losses, by_slopes, by_bias = features.total(lambda lane: self._log_loss(lane, *affine))
+        by_weights = (by_slopes - by_bias[..., None] * means) * inverse_scales + weights / C
+        values = losses + np.vecdot(weights, weights).sum(axis=1) / (2 * C)
+        return values, np.concatenate([by_weights, by_bias[..., None]], axis=-1)
+
+    def _log_loss(self, lane: Lane, slopes: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Each fit's loss on its training rows in a lane, and its gradient by slopes and bias."""
+        fits, outputs, width = slopes.shape
+        held_out = np.array([[min(folds, default=-1)] for folds in self.held_out])
+        loss, by_slopes, by_bias = np.zeros(fits), np.zeros(slopes.shape), np.zeros(bias.shape)
+        for rows, values in lane:
+            logits = linalg.project(slopes.reshape(-1, width), values).reshape(fits, outputs, -1)
+            logits = self.basis @ (logits + bias[..., None])  # (fit, class, row)
+            logits -= logits.max(axis=1, keepdims=True)
+            truth = np.equal.outer(range(logits.shape[1]), self.labels[rows]).astype(np.float32)
+            training = (self.folds.of_row[rows] != held_out).astype(np.float32)
+            shares = np.exp(logits)
+            total = shares.sum(axis=1)
+            losses = np.log(total) - (logits * truth).sum(axis=1)
+            loss += (losses * training).sum(axis=1, dtype=np.float64)
+            residuals = self.basis.T @ (shares / total[:, None] - truth) * training[:, None]
+            by_slopes += linalg.combine(residuals.reshape(fits * outputs, -1), values).reshape(
+                slopes.shape
+            )
+            by_bias += residuals.sum(axis=2)
+        return loss, by_slopes, by_bias

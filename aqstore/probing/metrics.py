@@ -29,13 +29,13 @@ def spearman(truth: np.ndarray, predicted: np.ndarray) -> float:
 
 
 def accuracy(truth: np.ndarray, predicted: np.ndarray) -> float:
-    return np.mean(predicted.argmax(axis=1) == truth)
+    return float(np.mean(predicted.argmax(axis=1) == truth))
 
 
 def balanced_accuracy(truth: np.ndarray, predicted: np.ndarray) -> float:
     """The mean recall of the classes present."""
     counts, hits = np.bincount(truth), np.bincount(truth, predicted.argmax(axis=1) == truth)
-    return np.mean(hits[counts > 0] / counts[counts > 0])
+    return float(np.mean(hits[counts > 0] / counts[counts > 0]))
 
 
 def auroc(truth: np.ndarray, predicted: np.ndarray) -> float:

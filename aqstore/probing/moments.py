@@ -1,4 +1,4 @@
-"""What one pass keeps of each fold. Every training set, penalty and target is solved from it."""
+"""What ridge keeps of each fold. Every training set, penalty and target is solved from it."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -40,11 +40,7 @@ class FoldMoments:
                         _add_moments(total, values[mine], targets[rows][mine])
                 return totals
 
-            first, *others = features.scan(for_lane)
-            for other in others:
-                for total, part in zip(first, other, strict=True):
-                    total += part
-            return first
+            return features.total(for_lane)
 
         return cls(features.origin, features.in_teams(for_team, range(folds.count), folds.count))
 
@@ -71,8 +67,7 @@ class FoldRows:
 
     @classmethod
     def gather(cls, features: Features, folds: Folds, targets: np.ndarray) -> "FoldRows":
-        values = np.concatenate([tile for lane in features.scan(list) for _, tile in lane])
-        return cls(features.origin, values, targets, folds.of_row)
+        return cls(features.origin, features.collect(), targets, folds.of_row)
 
     def system(self, held_out: Collection[int]) -> Primal | Dual:
         training = ~np.isin(self.fold_of_row, list(held_out))
@@ -92,6 +87,6 @@ Summary = FoldMoments | FoldRows
 
 
 def summarise(features: Features, folds: Folds, targets: np.ndarray) -> Summary:
-    """One pass. `targets` (row, target) should be centred, and may have no columns."""
+    """One pass. `targets` (row, target) should be centred."""
     kind = FoldRows if keeps_rows(features.rows, features.width, folds.count) else FoldMoments
     return kind.gather(features, folds, targets)

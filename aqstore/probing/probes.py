@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aqstore.probing import linalg
 from aqstore.probing.features import Features, Lane
 
 
@@ -14,6 +15,20 @@ class Scaler:
 
     mean: np.ndarray
     inverse_scale: np.ndarray
+
+    @classmethod
+    def of(cls, origin: np.ndarray, mean: np.ndarray, mean_square: np.ndarray) -> "Scaler":
+        """From the means of values measured from `origin`, and of their squares."""
+        variance = mean_square - mean**2
+        varies = variance > 1e-12 * mean_square  # below that, the subtraction left only rounding
+        return cls(origin + mean, varies / np.sqrt(np.where(varies, variance, 1)))
+
+    def standardise(self, gram: np.ndarray, mean: np.ndarray, rows: float) -> np.ndarray:
+        """Turn XᵀX, of so many rows with this mean, into ZᵀZ in place."""
+        linalg.add_gram(gram, mean[None], -rows)
+        gram *= self.inverse_scale
+        gram *= self.inverse_scale[:, None]
+        return gram
 
     def affine(
         self, weights: np.ndarray, bias: np.ndarray, origin: np.ndarray

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aqstore.probing.features import Features
 from aqstore.probing.folds import Folds
-from aqstore.probing.moments import Summary
+from aqstore.probing.moments import summarise
 from aqstore.probing.probes import Probe, Scaler
-from aqstore.probing.workers import Workers
 
 PENALTIES = (0.01, 0.1, 1, 10, 100, 500, 1000, 2000, 5000)
 HIGHER_PENALTIES = (1e4, 1e5, 1e6)
@@ -35,53 +35,49 @@ class _Path:
 
 
 def fit_ridge(
-    summary: Summary,
-    folds: Folds,
-    targets: np.ndarray,
-    penalties: Sequence[float],
-    nested: bool,
-    workers: Workers,
+    features: Features, folds: Folds, targets: np.ndarray, penalties: Sequence[float], nested: bool
 ) -> list[list[Probe]]:
-    """For each column of `targets`, a probe for each of `folds.held_out`."""
-    offsets = targets.mean(axis=0)  # the summary's targets are centred
+    """For each column of `targets`, a probe for each of `folds.held_out`, from one pass."""
+    offsets = targets.mean(axis=0)
+    summary = summarise(features, folds, targets - offsets)
 
     def path(held_out: HeldOut) -> _Path:
         system = summary.system(held_out)
         weights = system.ridge(penalties)
-        affine = system.scaler.affine(weights, system.target_means, summary.origin)
+        affine = system.scaler.affine(weights, system.target_means, features.origin)
         errors = {fold: summary.squared_errors(fold, *affine) for fold in held_out}
-        kept = weights if len(held_out) <= 1 else weights[:0].copy()  # inner fits only score
+        kept = weights if len(held_out) <= 1 else np.empty(0)  # inner fits are only judged
         return _Path(system.scaler, kept, system.target_means + offsets, errors)
 
     trials = {
-        outer: _trials(outer if nested else frozenset(), folds.count) if len(penalties) > 1 else []
+        outer: _trials(outer if nested else frozenset(), folds.count) if len(penalties) > 1 else {}
         for outer in folds.held_out
     }
-    needed = list(dict.fromkeys([*trials, *(held for by in trials.values() for held, _ in by)]))
-    paths = dict(zip(needed, workers.map(path, needed), strict=True))
+    needed = list(
+        dict.fromkeys([*trials, *(held for by in trials.values() for held in by.values())])
+    )
+    paths = dict(zip(needed, features.workers.map(path, needed), strict=True))
     importance = _importance(folds, targets)
 
-    probes: list[list[Probe]] = [[] for _ in offsets]
-    for outer in folds.held_out:
-        scored = [(held, fold) for held, judged in trials[outer] for fold in judged]
-        errors = np.array([paths[held].errors[fold] for held, fold in scored])
-        for target, by_fold in enumerate(probes):
-            weights = importance[[fold for _, fold in scored], target]
-            losses = (
-                (weights if weights.any() else weights + 1) @ errors[..., target] if scored else 0
+    def chosen(outer: HeldOut, target: int) -> Probe:
+        fit, best = paths[outer], 0
+        if judged := trials[outer]:
+            errors = np.array(
+                [paths[held].errors[fold][:, target] for fold, held in judged.items()]
             )
-            best, fit = int(np.argmin(losses)), paths[outer]
-            chosen = fit.weights[best, [target]], fit.bias[[target]]
-            by_fold.append(Probe(fit.scaler, *chosen, penalties[best]))
-    return probes
+            weights = importance[list(judged), target]
+            best = int(np.argmin(weights @ errors if weights.any() else errors.sum(axis=0)))
+        return Probe(fit.scaler, fit.weights[best, [target]], fit.bias[[target]], penalties[best])
+
+    return [[chosen(outer, target) for outer in folds.held_out] for target in range(len(offsets))]
 
 
-def _trials(outer: HeldOut, count: int) -> list[tuple[HeldOut, HeldOut]]:
-    """The fits that choose a penalty without `outer`: what each holds out, and is judged on."""
+def _trials(outer: HeldOut, count: int) -> dict[int, HeldOut]:
+    """To choose a penalty without `outer`: each other fold, and what its fit holds out."""
     others = [fold for fold in range(count) if fold not in outer]
-    bundles = 5 if outer and len(others) > MOST_INNER_FOLDS else len(others)
-    judged = (frozenset(others[start::bundles]) for start in range(bundles))
-    return [(outer | bundle, bundle) for bundle in judged]
+    step = 5 if outer and len(others) > MOST_INNER_FOLDS else len(others)
+    bundles = [outer | frozenset(others[start::step]) for start in range(step)]
+    return {fold: bundles[place % step] for place, fold in enumerate(others)}
 
 
 def _importance(folds: Folds, targets: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from importlib.metadata import version
 
 from aqstore import __version__
@@ -23,5 +24,8 @@ def new_array(site: str, pool: str, layers: Sequence[int], width: int, segment_r
     return Array(site=site, pool=pool, layers=tuple(layers), width=width, chunk_rows=chunk_rows)
 
 
+_version = cache(version)  # each look-up searches the path
+
+
 def library_versions(*names: str) -> dict[str, str]:
-    return {"aqstore": __version__} | {name: version(name) for name in ("zarr", *names)}
+    return {"aqstore": __version__} | {name: _version(name) for name in ("zarr", *names)}

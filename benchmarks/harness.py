@@ -1,0 +1,72 @@
+"""Timing and reporting that every benchmark shares."""
+
+import argparse
+import logging
+import os
+import platform
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_info
+
+from aqstore.console import log
+
+Contender = Callable[[Path], object]  # is given an unused path to write to
+
+
+class Bench:
+    def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
+        self.options, self.scratch = options, scratch
+        self.missed = False
+
+    def race(self, contenders: Mapping[str, Contender]) -> tuple[dict[str, float], dict]:
+        """Median seconds and the last result of each. They take turns, so drift hits them alike."""
+        times = {name: [] for name in contenders}
+        results = {}
+        for _ in range(self.options.repeats):
+            for name, contender in contenders.items():
+                folder = Path(tempfile.mkdtemp(dir=self.scratch))
+                time.sleep(0.3)  # idle BLAS threads spin for a while, on the next one's cores
+                start = time.perf_counter()
+                results[name] = contender(folder / "out")
+                times[name].append(time.perf_counter() - start)
+        for name, runs in times.items():
+            spread = f"({min(runs):.3f} to {max(runs):.3f})"
+            print(f"  {name:<44}{statistics.median(runs):9.3f} s  {spread}", flush=True)
+        return {name: statistics.median(runs) for name, runs in times.items()}, results
+
+    def require(
+        self, claim: str, value: float, least: float = -np.inf, most: float = np.inf
+    ) -> None:
+        met = least <= value <= most
+        self.missed |= not met
+        bound = f">= {least:g}" if np.isfinite(least) else f"<= {most:g}"
+        print(f"  {claim}: {value:.3g} (needs {bound}) {'met' if met else 'MISSED'}", flush=True)
+
+
+def main(targets: Mapping[str, Callable[[Bench], None]], description: str) -> None:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("targets", nargs="*", help=f"of {', '.join(targets)}; all by default")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument(
+        "--dataset", default="quality-en", help="the lexicon for template sentences"
+    )
+    parser.add_argument("--templates")
+    options = parser.parse_args()
+    log.setLevel(logging.WARNING)
+    kernels = {pool["architecture"] for pool in threadpool_info() if "architecture" in pool}
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "numpy", "scikit-learn"))
+    print(f"{os.cpu_count()} cores, {platform.machine()}, OpenBLAS kernels {kernels}; {libraries}")
+    # Beside the checkout, since /tmp is often memory and would make syncing free.
+    with tempfile.TemporaryDirectory(dir=".", prefix=".bench-") as scratch:
+        bench = Bench(options, Path(scratch).resolve())
+        for name in options.targets or targets:
+            print(f"\n{name}: {targets[name].__doc__}", flush=True)
+            targets[name](bench)
+    sys.exit(bench.missed)
