@@ -13,7 +13,7 @@ from aqstore.probing.designs import Design, design
 from aqstore.probing.metrics import METRICS
 from aqstore.probing.results import RESULTS, Results, ResultsWriter
 from aqstore.probing.splits import Test, split_rows
-from aqstore.probing.sweep import sweep
+from aqstore.probing.sweep import Sweep
 from aqstore.probing.targets import TASKS
 from aqstore.probing.workers import Workers
 from aqstore.store.files import digest, digest_of
@@ -69,6 +69,14 @@ def probe(
         for line in _account(entry.describe(), nested):
             log.info(line)
 
+    cells = [
+        Cell(array, layer, bundle)
+        for bundle in _bundles(designs)
+        for array, chosen in arrays.items()
+        for layer in chosen
+    ]
+    sweep = Sweep.plan(cells, budget)
+
     settings = {
         "store_digest": opened.manifest.digest,
         "targets": {entry.target.name: entry.target.task for entry in designs},
@@ -96,13 +104,7 @@ def probe(
             found += records(cell, outcome)
         return found
 
-    cells = [
-        Cell(array, layer, bundle)
-        for bundle in _bundles(designs)
-        for array, chosen in arrays.items()
-        for layer in chosen
-    ]
-    found = [record for cell in sweep(cells, run, budget) for record in cell]
+    found = [record for cell in sweep.run(run) for record in cell]
     results = writer.finish(
         [record for entry in designs for record in _completed(entry, found, select, controls)]
     )

@@ -10,7 +10,6 @@ from aqstore.console import byte_size, progress
 from aqstore.errors import AqstoreError
 from aqstore.probing.cells import Cell
 from aqstore.probing.features import tile_rows
-from aqstore.probing.logistic import TEAM
 from aqstore.probing.moments import keeps_rows
 from aqstore.probing.workers import Workers
 
@@ -28,48 +27,52 @@ class Footprint:
     @classmethod
     def of(cls, cell: Cell) -> "Footprint":
         rows, width, folds = len(cell.designs[0].groups), cell.array.width, cell.designs[0].folds
-        layer, side = 4 * rows * width, min(rows, width)
-        classifies = any(design.target.classes for design in cell.designs)
-        whiteners = classifies * min(TEAM, folds.count + 1) * 4 * side * width
-        worker = 16 * min(rows, tile_rows(width)) * width + 8 * side**2
-        if keeps_rows(rows, width, folds.count):
-            return cls(layer, layer + whiteners, worker + 3 * layer)
-        return cls(layer, whiteners, worker + folds.count * 8 * width**2)
+        layer, square = 4 * rows * width, 8 * min(rows, width) ** 2
+        shared, worker = 0, 16 * min(rows, tile_rows(width)) * width + 2 * square
+        if all(design.target.classes for design in cell.designs):
+            shared = square + 5 * layer * (rows < width)
+        elif keeps_rows(rows, width, folds.count):
+            shared, worker = 2 * layer, worker + 3 * layer
+        else:
+            worker += folds.count * square
+        return cls(layer, shared, worker)
 
     def total(self, workers: int, keep: bool) -> int:
         return keep * self.layer + self.shared + workers * self.worker
 
 
-def sweep(cells: Sequence[Cell], run: Callable[[Cell, Workers, bool], R], memory: int) -> list[R]:
-    """Call `run(cell, workers, keep)` on each cell.
+@dataclass(frozen=True)
+class Sweep:
+    """`outer` workers take cells, and `inner` ones share each. `keep` holds a layer in memory."""
 
-    Small cells run side by side, each in memory on one worker. Otherwise they take turns with all
-    the workers that fit, and a layer that does not fit is read again on each pass.
-    """
-    largest = max(map(Footprint.of, cells), key=lambda footprint: footprint.total(1, keep=True))
-    if (least := largest.total(1, keep=False)) > memory:
-        raise AqstoreError(
-            f"Probing these activations needs {byte_size(least)}, and --memory allows "
-            f"{byte_size(memory)}. Raise --memory, or use fewer --folds."
-        )
-    side_by_side = min(CPU_COUNT, len(cells), memory // largest.total(1, keep=True))
-    if side_by_side > max(1, CPU_COUNT // 4):
-        outer, inner = Workers(side_by_side), Workers(1)
-    else:
-        outer, inner = (
-            Workers(1),
-            Workers(min(CPU_COUNT, (memory - largest.shared) // largest.worker)),
-        )
-    keep = largest.total(inner.count, keep=True) <= memory
+    cells: Sequence[Cell]
+    outer: Workers
+    inner: Workers
+    keep: bool
 
-    with (
-        Workers(outer.count * inner.count).sharing_cores(),
-        progress("Probing", len(cells), "layers") as bar,
-    ):
+    @classmethod
+    def plan(cls, cells: Sequence[Cell], memory: int) -> "Sweep":
+        """Small cells run side by side. Large ones take turns, with all the workers that fit."""
+        size = max(map(Footprint.of, cells), key=lambda footprint: footprint.total(1, keep=True))
+        if (least := size.total(1, keep=False)) > memory:
+            raise AqstoreError(
+                f"Probing these activations needs {byte_size(least)}, and --memory allows "
+                f"{byte_size(memory)}. Raise --memory, or use fewer --folds."
+            )
+        side_by_side = min(CPU_COUNT, len(cells), memory // size.total(1, keep=True))
+        if side_by_side > max(1, CPU_COUNT // 4):
+            return cls(cells, Workers(side_by_side), Workers(1), keep=True)
+        count = min(CPU_COUNT, (memory - size.shared) // size.worker)
+        return cls(cells, Workers(1), Workers(count), size.total(count, keep=True) <= memory)
+
+    def run(self, function: Callable[[Cell, Workers, bool], R]) -> list[R]:
+        """Call `function(cell, inner, keep)` on each cell."""
 
         def run_one(cell: Cell) -> R:
-            result = run(cell, inner, keep)
+            result = function(cell, self.inner, self.keep)
             bar.update()
             return result
 
-        return outer.map(run_one, cells)
+        busy = Workers(self.outer.count * self.inner.count)
+        with busy.sharing_cores(), progress("Probing", len(self.cells), "layers") as bar:
+            return self.outer.map(run_one, self.cells)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt, ValidationError
+from pydantic import Field, PositiveInt, ValidationError, model_validator
 
 from aqstore.errors import AqstoreError
 from aqstore.store.files import Frozen, Seal, commit, damaged, digest_of
@@ -102,6 +102,16 @@ class Manifest(Frozen, frozen=True):
     segments: tuple[Segment, ...] = ()
     files: dict[FileName, Seal] = Field(default_factory=dict)
 
+    @model_validator(mode="after")
+    def _lists_every_segment(self) -> "Manifest":
+        if self.finished and len(self.segments) != self.segment_count:
+            raise ValueError(f"it lists {len(self.segments)} of {self.segment_count} segments")
+        for number, segment in enumerate(self.segments):
+            shards = {array.shard(layer, number) for array in self.arrays for layer in array.layers}
+            if not shards <= segment.files.keys():
+                raise ValueError(f"segment {number} does not list all its shards")
+        return self
+
     @property
     def segment_count(self) -> int:
         return -(-self.rows // self.segment_rows)
@@ -147,7 +157,8 @@ class Manifest(Frozen, frozen=True):
         try:
             return cls.model_validate(fields)
         except ValidationError as error:
-            raise damaged(path, f"is invalid at {error.errors()[0]['loc']}") from error
+            first = error.errors()[0]
+            raise damaged(path, f"is invalid at {list(first['loc'])}: {first['msg']}") from error
 
 
 def _digest(fields: dict[str, Any]) -> str:

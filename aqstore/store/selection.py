@@ -71,6 +71,8 @@ def _typed(value: object, cells: pd.Series) -> object:
     """A value as the column would hold it: the command line gives only text."""
     if is_bool_dtype(cells):
         return {"true": True, "1": True, "false": False, "0": False}.get(str(value).lower(), value)
+    if cells.dtype.kind == "M":
+        return pd.to_datetime(pd.Series([value]), errors="coerce").item()
     if not is_numeric_dtype(cells):
         return str(value) if cells.dtype == "string" else value
     number = pd.to_numeric(pd.Series([value]), errors="coerce")

@@ -1,0 +1,201 @@
+"""Ridge and logistic probes, through `aqstore.probe`, against scikit-learn in float64."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV, GroupKFold, LeaveOneGroupOut, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import aqstore
+from aqstore.probing import features, lbfgs, ridge, sweep
+from aqstore.store.shards import Tile
+
+ALPHAS = [0.01, 1, 30, 1000]
+
+
+def problem(seed, rows, width):
+    """Unequal groups, correlated features, and each awkward kind of feature."""
+    random = np.random.default_rng(seed)
+    groups = np.concatenate([np.arange(20), random.integers(0, 20, rows - 20) // 2])
+    x = random.normal(size=(rows, width)) + random.normal(size=(rows, 1))
+    signal = x[:, :4] @ random.normal(size=4) + random.normal(size=rows)
+    x[:, 0] += 1e4
+    x[:, 1] *= 1e-6
+    x[:, 4] = 7.3  # constant
+    x[:, 5] = np.where(groups == 3, 5.1, 0.2)  # constant in one training set alone
+    x[:, 6] = x[:, 2]
+    return x.astype(np.float32).astype(float), signal, groups
+
+
+PROBLEMS = st.builds(
+    problem, st.integers(0, 999), st.sampled_from([60, 200]), st.sampled_from([8, 55, 120])
+)
+
+
+def classes_of(signal, count):
+    edges = np.quantile(signal, np.linspace(0, 1, count + 1)[1:-1])
+    return np.array(["low", "high", "mid", "odd"])[np.digitize(signal, edges)]
+
+
+def ridge_search(cv, **options):
+    pipeline = make_pipeline(StandardScaler(), Ridge())
+    return GridSearchCV(pipeline, {"ridge__alpha": ALPHAS}, cv=cv, **options)
+
+
+def logistic():
+    return make_pipeline(StandardScaler(), LogisticRegression(solver="newton-cg", tol=1e-10))
+
+
+def value(results, metric):
+    return results.scores.set_index("metric").loc[metric, "value"]
+
+
+def applied(probe, x):
+    return (x - probe["mean"]) / probe["scale"] @ probe["coef"].T + probe["intercept"]
+
+
+@given(PROBLEMS)
+def test_same_folds_ridge_is_grid_search(store_of, data):
+    x, y, groups = data
+    results = aqstore.probe(store_of(x, score=y, group=groups), alphas=ALPHAS, select="same-folds")
+    search = ridge_search(GroupKFold(5)).fit(x, y, groups=groups)
+    assert value(results, "r2") == pytest.approx(search.best_score_, abs=1e-5)
+    assert results.probe(0)["penalty"] == search.best_params_["ridge__alpha"]
+    np.testing.assert_allclose(applied(results.probe(0), x)[:, 0], search.predict(x), atol=1e-4)
+
+
+@given(PROBLEMS)
+def test_nested_ridge_chooses_on_the_other_folds(store_of, data):
+    x, y, groups = data
+    results = aqstore.probe(store_of(x, score=y, group=groups), alphas=ALPHAS)
+    found = results.predictions(0)
+    folds, scores = found["fold"].to_numpy(), []
+    for train, test in GroupKFold(5).split(x, y, groups):
+        search = ridge_search(LeaveOneGroupOut()).fit(x[train], y[train], groups=folds[train])
+        np.testing.assert_allclose(found["prediction"][test], search.predict(x[test]), atol=1e-3)
+        scores.append(search.score(x[test], y[test]))
+    r2 = results.scores.set_index("metric").loc["r2"]
+    assert (r2["value"], r2["std"]) == pytest.approx((np.mean(scores), np.std(scores)), abs=1e-4)
+
+
+@given(PROBLEMS, st.integers(2, 4))
+def test_logistic_reaches_the_optimum(store_of, data, count):
+    x, signal, groups = data
+    y = classes_of(signal, count)
+    results = aqstore.probe(store_of(x, label=y, group=groups))
+    found = results.predictions(0)
+    expected = cross_val_predict(
+        logistic(), x, y, groups=found["fold"], cv=LeaveOneGroupOut(), method="predict_proba"
+    )
+    np.testing.assert_allclose(found[[f"p({c})" for c in np.unique(y)]], expected, atol=0.01)
+    final = logistic().fit(x, y)
+    np.testing.assert_allclose(results.probe(0)["coef"], final[1].coef_, atol=0.02)
+    by_fold = [
+        metrics.accuracy_score(f["truth"], f["prediction"]) for _, f in found.groupby("fold")
+    ]
+    assert value(results, "accuracy") == pytest.approx(np.mean(by_fold))
+
+
+def test_targets_probed_together_equal_each_alone(store_of):
+    x, y, groups = problem(0, 200, 20)
+    gappy = np.where(np.arange(200) % 7, y, np.nan)
+    store = store_of(x, a=y, b=1e6 + x[:, 3] ** 3, c=gappy, d=y > 0, group=groups)
+    together = aqstore.probe(store, target="a,b,c,d").scores
+    alone = [
+        value for name in "abcd" for value in aqstore.probe(store, target=name).scores["value"]
+    ]
+    np.testing.assert_allclose(together["value"], alone, rtol=1e-6)
+
+
+@pytest.mark.parametrize("width", [8, 120])
+def test_leave_one_out_pools_r2(store_of, width):
+    x, y, groups = problem(1, 60, width)
+    results = aqstore.probe(store_of(x, score=y, group=groups), alphas=ALPHAS, folds="loo")
+    expected = np.empty(60)
+    for train, test in LeaveOneGroupOut().split(x, y, groups):
+        candidates = [make_pipeline(StandardScaler(), Ridge(alpha)) for alpha in ALPHAS]
+        inner = {"X": x[train], "y": y[train], "groups": groups[train], "cv": LeaveOneGroupOut()}
+        best = min(
+            candidates, key=lambda m: ((cross_val_predict(m, **inner) - inner["y"]) ** 2).sum()
+        )
+        expected[test] = best.fit(x[train], y[train]).predict(x[test])
+    assert value(results, "r2") == pytest.approx(metrics.r2_score(y, expected), abs=1e-5)
+
+
+def test_many_folds_choose_their_penalty_on_five_bundles(store_of, monkeypatch):
+    monkeypatch.setattr(ridge, "MOST_INNER_FOLDS", 10)
+    x, y, groups = problem(2, 60, 30)
+    results = aqstore.probe(store_of(x, score=y, group=groups), alphas=ALPHAS, folds="loo")
+    train = groups != 0
+    total_error = metrics.make_scorer(lambda truth, guess: -((truth - guess) ** 2).sum())
+    search = ridge_search(LeaveOneGroupOut(), scoring=total_error)
+    search.fit(x[train], y[train], groups=(groups[train] - 1) % 5)
+    found = results.predictions(0)["prediction"][~train]
+    np.testing.assert_allclose(found, search.predict(x[~train]), atol=1e-4)
+
+
+def test_leave_one_out_never_pools_auroc(store_of):
+    x = np.random.default_rng(0).normal(size=(40, 3))
+    single = aqstore.probe(store_of(x, label=[0, 1] * 20), folds="loo")
+    auroc = single.scores.set_index("metric").loc["auroc"]
+    assert np.isnan(auroc["value"])
+    assert "one class" in auroc["reason"]
+
+    paired = aqstore.probe(store_of(x, label=[0, 1] * 20, pair_id=np.arange(40) // 2), folds="loo")
+    chances = paired.predictions(0)["p(1)"].to_numpy()
+    assert value(paired, "auroc") == pytest.approx(np.mean(chances[1::2] > chances[::2]))
+    assert value(paired, "accuracy") == pytest.approx(np.mean((chances > 0.5) == [0, 1] * 20))
+
+
+@pytest.mark.parametrize("target", ["score", "label"])
+@pytest.mark.parametrize("cores", [1, 3])
+def test_a_streamed_layer_gives_the_same_scores(
+    target, cores, store_of, small_segments, monkeypatch
+):
+    x, y, groups = problem(3, 4000, 16)
+    store = store_of(x, score=y, label=classes_of(y, 3), group=groups)
+    expected = aqstore.probe(store, target=target, out="whole").scores["value"]
+
+    rows_read, read = [], Tile.read
+    monkeypatch.setattr(Tile, "read", lambda tile: rows_read.append(len(tile)) or read(tile))
+    monkeypatch.setattr(sweep, "CPU_COUNT", cores)
+    for module in (features, sweep):
+        monkeypatch.setattr(module, "tile_rows", lambda width: 150)
+    streamed = aqstore.probe(store, target=target, memory="200kB", out="streamed")
+    np.testing.assert_allclose(
+        streamed.scores["value"], expected, atol=1e-3 if target == "label" else 1e-6
+    )
+    passes = sum(rows_read) // 4000
+    assert passes == 2 if target == "score" else 2 < passes < 25
+    assert max(rows_read) == 150
+
+
+def test_a_fit_that_did_not_converge_is_no_score(store_of, monkeypatch):
+    monkeypatch.setattr(lbfgs, "MOST_EVALUATIONS", 2)
+    x, y, groups = problem(0, 60, 8)
+    results = aqstore.probe(store_of(x, label=y > 0, group=groups))
+    assert results.scores["value"].isna().all()
+    assert set(results.scores["reason"]) == {"the fit did not converge"}
+    with pytest.raises(aqstore.AqstoreError, match="did not converge"):
+        results.probe(0)
+
+
+def test_a_layer_that_never_varies_scores_as_chance(store_of):
+    _, y, groups = problem(0, 200, 8)
+    scores = aqstore.probe(
+        store_of(np.full((200, 8), 0.3), score=y, label=y > 1, group=groups)
+    ).scores
+    np.testing.assert_allclose(scores["value"], scores["chance"].astype(float), atol=1e-6)
+    assert scores.query("metric == 'auroc'")["value"].item() == 0.5
+
+
+def test_one_random_label_per_word_is_not_learnt(store_of):
+    random = np.random.default_rng(0)
+    words = np.repeat(np.arange(200), 5)
+    x = random.normal(size=(200, 256))[words] + 0.01 * random.normal(size=(1000, 256))
+    results = aqstore.probe(store_of(x, label=random.integers(0, 2, 200)[words], word_id=words))
+    assert 0.4 < value(results, "auroc") < 0.6

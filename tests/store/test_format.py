@@ -1,0 +1,85 @@
+"""docs/format.md against the writer, and the archived samples against the reader."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import tiny_models as tiny
+import xarray as xr
+
+import aqstore
+
+PAGE = (Path(__file__).parents[2] / "docs/format.md").read_text(encoding="utf-8")
+ARCHIVE = Path(__file__).parent / "archive"
+
+
+def table(heading):
+    """The first table under a heading: each line's first name, and the other names in it."""
+    lines = re.search(rf"# {heading}\n.*?\n((?:\|[^\n]*\n)+)", PAGE, re.S)[1].splitlines()[2:]
+    return {first: rest for first, *rest in (re.findall("`(.+?)`", line) for line in lines)}
+
+
+def assert_files_are_those_of(heading, folder):
+    files = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
+    patterns = [re.sub(r"\\{\w+\\}", "[^/]+", re.escape(name)) for name in table(heading)]
+    assert [name for name in files if not any(re.fullmatch(p, name) for p in patterns)] == []
+    assert [p for p in patterns if not any(re.fullmatch(p, name) for name in files)] == []
+
+
+@pytest.fixture
+def store(small_segments):
+    rows = pd.DataFrame({"text": tiny.sentences(38), "score": np.arange(38) / 38})
+    return aqstore.extract(tiny.model(), rows, tokenizer=tiny.tokenizer(), layers="1,3")
+
+
+def test_the_page_lists_the_stores_files_and_fields(store):
+    assert_files_are_those_of("Files", store.path)
+    manifest, fields = json.loads((store.path / "manifest.json").read_text()), table("The manifest")
+    assert list(manifest) == list(fields)
+    for name in ("recipe", "provenance"):
+        assert list(manifest[name]) == fields[name]
+    for name in ("arrays", "segments"):
+        assert list(manifest[name][0]) == fields[name]
+    assert list(store.token_stats) == table("Files")["_token_stats/{segment}.parquet"]
+
+
+def test_the_pages_reader_agrees_with_zarr(store):
+    page = {}
+    exec(re.search(r"```python\n(import json.*?)```", PAGE, re.S)[1], page)
+    found = [page["read_row"](store.path, 1, 3, row) for row in range(38)]
+    np.testing.assert_array_equal(found, xr.open_zarr(store.path)["resid_last"].sel(resid_layer=3))
+
+
+def test_the_page_lists_the_results_files_and_fields(store):
+    results, files = aqstore.probe(store, pool="last"), table("The results folder")
+    assert_files_are_those_of("The results folder", results.path)
+    assert list(results.records[0]) == list(table("Score records"))
+    assert list(results.run) == files["run.json"]
+    assert list(results.folds()) == files["folds/{target}.parquet"]
+    assert set(results.probe(1)) == set(files["probes/{target}/{array}/{layer}.safetensors"])
+
+
+@pytest.mark.parametrize("version", ["v1"])
+def test_an_archived_store_opens_whole(version):
+    store = aqstore.open(ARCHIVE / version / "store.zarr")
+    expected = json.loads((ARCHIVE / version / "expected.json").read_text(encoding="utf-8"))
+    aqstore.verify(store)
+    assert store.rows.to_dict("list") == expected["rows"]
+    assert store.token_stats.to_dict("list") == expected["token_stats"]
+    for pool, values in expected["activations"].items():
+        np.testing.assert_array_equal(tiny.stored(store, pool), np.float32(values))
+        plain = xr.open_zarr(store.path)[f"resid_{pool}"].transpose("row", ...)
+        np.testing.assert_array_equal(plain, np.float32(values))
+
+
+@pytest.mark.parametrize("version", ["v1"])
+def test_archived_results_open_whole(version):
+    results = aqstore.open_results(ARCHIVE / version / "results")
+    expected = json.loads((ARCHIVE / version / "expected.json").read_text(encoding="utf-8"))
+    assert not results.stale
+    assert results.scores["value"].tolist() == expected["scores"]
+    assert results.predictions(2)["prediction"].tolist() == expected["predictions"]
+    assert results.probe(2)["coef"].tolist() == expected["coef"]
