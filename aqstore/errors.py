@@ -10,9 +10,10 @@ class AqstoreError(Exception):
 class DamagedStoreError(AqstoreError):
     """Files of a store are not what its manifest says. `args` has a line for each."""
 
+    remedy = "Fetch the store again, or repeat the `aqstore extract` that made it."
+
     def __str__(self) -> str:
-        remedy = "Fetch the store again, or repeat the `aqstore extract` that made it."
-        return "\n".join([*self.args, remedy])
+        return "\n".join([*self.args, self.remedy])
 
 
 def listing(items: Iterable[object], limit: int = 12) -> str:

@@ -28,8 +28,7 @@ FAMILIES = {
     "gpt2": {},
     "distilbert": {"hidden_dim": 48},
     "t5": {"d_kv": 8, "d_ff": 48, "num_decoder_layers": 3},
-    "bloom": {},
-    "mamba": {"state_size": 4},
+    **{family: {} for family in ("bloom", "xlm", "albert", "big_bird")},
     "fnet": {"intermediate_size": 48},
 }
 
@@ -74,7 +73,7 @@ def hidden_states(model, ids):
     """(layer, token, feature) of one prompt run alone, with the last layer before any norm."""
     model = model.get_encoder() if model.config.is_encoder_decoder else model
     inputs, before_norm = [], None
-    names = ("ln_f", "norm", "norm_f", "final_layer_norm", "final_layernorm")
+    names = ("ln_f", "norm", "final_layer_norm", "final_layernorm")
     if norm := next((getattr(model, name) for name in names if hasattr(model, name)), None):
         before_norm = norm.register_forward_pre_hook(lambda _, args: inputs.append(args[0]))
     states = model(torch.tensor([ids]), output_hidden_states=True).hidden_states

@@ -24,7 +24,7 @@ from aqstore.prompts import Prompts, load_prompts
 from aqstore.store import layout
 from aqstore.store.manifest import Manifest, Provenance, Recipe
 from aqstore.store.reader import STORES, Store, open_store
-from aqstore.store.selection import Layers, Names, choose_layers, column, names
+from aqstore.store.selection import Layers, Names, choose_layers, column_name, names
 from aqstore.store.writer import existing_manifest, require_recipe, writing
 
 
@@ -55,8 +55,8 @@ def extract(
     pools, sites = _choose("pool", pool, POOLS), _choose("site", site, anatomy.SITES)
     (batching,) = _choose("batching", [batching], BATCHINGS)
     prompts = load_prompts(dataset, templates=templates, text_column=text_column)
-    for name in filter(None, [group, *names(target)]):
-        column(prompts.rows, name)
+    targets = tuple(column_name(prompts.rows, name) for name in names(target))
+    group = group and column_name(prompts.rows, group)
     checkpoint = resolve(model, tokenizer, revision)
     folder = Path(out).expanduser() if out else _default_folder(checkpoint, prompts)
     stored = existing_manifest(folder)
@@ -87,22 +87,17 @@ def extract(
         require_recipe(folder, stored, recipe)
     else:
         source.check()
-    plan = stored or _plan(source, prompts, recipe, runner())
-    remembered = {"targets": names(target) or plan.targets, "group": group or plan.group}
+    plan = stored or _plan(source, prompts, recipe, runner(), batching)
+    remembered = {"targets": targets or plan.targets, "group": group or plan.group}
 
     log.info(
-        "%s: %s rows of %s, in %s on %s.",
-        checkpoint.name,
-        f"{plan.rows:,}",
-        prompts.name,
-        recipe.dtype,
-        device,
+        f"{checkpoint.name} on {plan.rows:,} rows of {prompts.name}: {recipe.dtype}, {device}."
     )
     with writing(folder, plan.model_copy(update=remembered)) as (manifest, missing):
         spans = {number: manifest.span(number) for number in missing}
         done = manifest.rows - sum(span.stop - span.start for span in spans.values())
         if done:
-            log.info("%s of %s rows are already stored.", f"{done:,}", f"{manifest.rows:,}")
+            log.info(f"{done:,} of {manifest.rows:,} rows are already stored.")
         if missing:
             segments = (source.segment(number, span) for number, span in spans.items())
             with (
@@ -127,7 +122,9 @@ def _default_folder(checkpoint: Checkpoint, prompts: Prompts) -> Path:
     return STORES / (re.sub(r"[^\w.-]+", "-", "-".join(parts)) + ".zarr")
 
 
-def _plan(source: Source, prompts: Prompts, recipe: Recipe, runner: Runner) -> Manifest:
+def _plan(
+    source: Source, prompts: Prompts, recipe: Recipe, runner: Runner, batching: str
+) -> Manifest:
     segment_rows, widths = source.segment_rows(), runner.widths()
     return Manifest(
         rows=len(source.texts),
@@ -145,6 +142,7 @@ def _plan(source: Source, prompts: Prompts, recipe: Recipe, runner: Runner) -> M
             tokenizer=public_name(source.checkpoint.tokenizer.name_or_path) or None,
             dataset=prompts.name,
             device=runner.model.device.type,
+            batching=batching,
             libraries=layout.library_versions("torch", "transformers", "tokenizers", "accelerate"),
         ),
     )

@@ -35,6 +35,16 @@ def text_config(config: PreTrainedConfig) -> PreTrainedConfig:
     return config if config.is_encoder_decoder else config.get_text_config()
 
 
+def require_readable(config: PreTrainedConfig) -> None:
+    # BigBird leaves sparse attention for good at the first short prompt, so order would matter.
+    if getattr(config, "attention_type", None) == "block_sparse" or hasattr(config, "num_mel_bins"):
+        raise unreadable(config, "does not compute a function of one text prompt")
+
+
+def unreadable(config: PreTrainedConfig, fault: str) -> AqstoreError:
+    return AqstoreError(f"aqstore cannot read this {config.model_type} model: it {fault}.")
+
+
 def text_model(model: PreTrainedModel) -> PreTrainedModel:
     """The part that reads the prompt: an encoder-decoder's encoder, a multimodal model's text."""
     if model.config.is_encoder_decoder:
@@ -44,7 +54,7 @@ def text_model(model: PreTrainedModel) -> PreTrainedModel:
 
 def block_count(config: PreTrainedConfig) -> int:
     if not (count := getattr(text_config(config), "num_hidden_layers", None)):
-        raise AqstoreError(f"A {config.model_type} model has no stack of transformer blocks.")
+        raise unreadable(config, "has no stack of transformer blocks")
     return count
 
 
@@ -53,9 +63,7 @@ def blocks(model: PreTrainedModel) -> nn.ModuleList:
     for module in model.modules():
         if isinstance(module, nn.ModuleList) and len(module) == count:
             return module
-    raise AqstoreError(
-        f"A {model.config.model_type} model has no list of {count} separate blocks to read from."
-    )
+    raise unreadable(model.config, f"has no list of {count} separate blocks")
 
 
 def tap(model: PreTrainedModel, site: str, layer: int) -> Tap:
@@ -66,7 +74,7 @@ def tap(model: PreTrainedModel, site: str, layer: int) -> Tap:
 
 def context_length(config: PreTrainedConfig) -> int | None:
     config = text_config(config)
-    length = getattr(config, "max_position_embeddings", None)
+    length = getattr(config, "max_position_embeddings", getattr(config, "max_seq_len", None))
     if length is None or length < 0:
         return None
     return length - (config.pad_token_id + 1 if config.model_type in OFFSET_FAMILIES else 0)

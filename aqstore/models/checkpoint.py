@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import Any
 import torch
 import transformers
 import xxhash
+from accelerate.utils import extract_model_from_parallel
 from torch import nn
 from transformers import AutoConfig, AutoModel, AutoTokenizer, PreTrainedConfig, PreTrainedModel
 from transformers.utils import cached_file
@@ -21,7 +23,8 @@ from aqstore.models import anatomy
 from aqstore.models.placement import choose_device, choose_dtype
 
 WEIGHT_FILES = ("*.safetensors", "pytorch_model*.bin")
-SAMPLE_TEXT = " Naïve  TOKENS, 1234.5\n模型's"  # meets the usual normalisers and splitters
+# Between them, these meet the usual normalisers, splitters and settings for a first space.
+SAMPLE_TEXTS = ["Naïve  TOKENS, 1234.5\n模型's", " a space first "]
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,8 @@ class Checkpoint:
         """Of what the tokenizer does and not of its files, which each release saves anew."""
         vocabulary = self.tokenizer.get_vocab()
         tokens = "\0".join(sorted(vocabulary, key=vocabulary.__getitem__))
-        return xxhash.xxh3_128_hexdigest(f"{tokens}{self.tokenizer.encode(SAMPLE_TEXT)}".encode())
+        samples = [self.tokenizer.encode(text) for text in SAMPLE_TEXTS]
+        return xxhash.xxh3_128_hexdigest(f"{tokens}{samples}".encode())
 
     def placement(
         self, device: str | torch.device | None, dtype: str | torch.dtype | None
@@ -72,11 +76,16 @@ class Checkpoint:
                 dtype=dtype,
                 device_map={"": device},
                 output_loading_info=True,
+                ignore_mismatched_sizes=True,
                 trust_remote_code=False,
             )
-        # transformers fills missing weights with random ones. A pooler comes after every layer.
-        if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
-            raise AqstoreError(f"The checkpoint of {self.name} lacks {listing(missing, 3)}.")
+        # transformers has made these up at random. A pooler comes after every layer.
+        absent = [*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]
+        if needed := sorted(key for key in absent if "pooler" not in key):
+            raise AqstoreError(
+                f"The checkpoint of {self.name} lacks {listing(needed, 3)}, in the shapes that its "
+                "config.json asks for."
+            )
         return anatomy.text_model(model)
 
 
@@ -92,12 +101,26 @@ def resolve(
     model: str | PathLike[str] | PreTrainedModel, tokenizer: Any = None, revision: str | None = None
 ) -> Checkpoint:
     """Identify a Hub id, a local folder or a loaded model."""
-    if isinstance(model, nn.Module):
-        if tokenizer is None or revision is not None:
-            raise AqstoreError("With a loaded model, pass its `tokenizer` and no `revision`.")
-        name = public_name(model.config.name_or_path or "") or type(model).__name__
-        return Checkpoint(name, _model_digest(model), model.config, tokenizer, model)
+    if isinstance(tokenizer, str | PathLike):
+        with _loading(str(tokenizer)):
+            tokenizer = AutoTokenizer.from_pretrained(tokenizer, trust_remote_code=False)
+    if isinstance(model, str | PathLike):
+        checkpoint = _named(model, tokenizer, revision)
+    else:
+        checkpoint = _loaded(model, tokenizer, revision)
+    anatomy.require_readable(checkpoint.config)
+    return checkpoint
 
+
+def _loaded(model: PreTrainedModel, tokenizer: Any, revision: str | None) -> Checkpoint:
+    model = extract_model_from_parallel(model, keep_torch_compile=False)
+    if tokenizer is None or revision is not None or not hasattr(model, "config"):
+        raise AqstoreError("Pass a transformers model with its `tokenizer`, and no `revision`.")
+    name = public_name(model.config.name_or_path or "") or type(model).__name__
+    return Checkpoint(name, _model_digest(model), model.config, tokenizer, model)
+
+
+def _named(model: str | PathLike[str], tokenizer: Any, revision: str | None) -> Checkpoint:
     folder = Path(model).expanduser()
     source, commit = str(folder if folder.is_dir() else model), None
     with _loading(str(model)):
@@ -134,6 +157,11 @@ def _folder_digest(folder: Path) -> str:
 
 
 def _model_digest(model: PreTrainedModel) -> str:
+    for module in model.modules():
+        for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values()):
+            # Nothing identifies what a user's hook does, so such a run matches no other.
+            if not str(getattr(hook, "__module__", "")).startswith("transformers."):
+                return f"hooked:{secrets.token_hex(16)}"
     settings = model.config.to_diff_dict()
     for key in ("_name_or_path", "transformers_version", "use_cache", "output_hidden_states"):
         settings.pop(key, None)
@@ -150,10 +178,13 @@ def _loading(name: str) -> Iterator[None]:
     transformers.logging.set_verbosity_error()
     try:
         yield
-    except (OSError, ValueError) as error:
+    except AqstoreError:
+        raise
+    except Exception as error:  # the Hub, and each format of file, has errors of its own
+        cause = (str(error).strip() or repr(error)).splitlines()[0]
         raise AqstoreError(
             f"Cannot load the model '{name}'. Check its name and --revision; a gated model needs "
-            f"`hf auth login`. transformers says: {str(error).strip().splitlines()[0]}"
+            f"`hf auth login`. transformers says: {cause}"
         ) from error
     finally:
         transformers.logging.set_verbosity(verbosity)

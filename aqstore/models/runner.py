@@ -1,6 +1,6 @@
 """Turn tokens into pooled activations, a batch at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from transformers import PreTrainedModel
 
-from aqstore.errors import AqstoreError
 from aqstore.models import anatomy
+from aqstore.models.anatomy import Tap
 from aqstore.models.batches import Batch, Costs, bucket, bucket_batches
 from aqstore.models.hooks import Point, evaluating, watching
 from aqstore.models.pools import Pooler
@@ -40,15 +40,14 @@ class Runner:
             return [bucket(tokens, np.array([row]), self.pad_id) for row in range(len(lengths))]
         costs = Costs.of(self.model.device, config.hidden_size)
         packable = (lengths <= anatomy.packing_limit(config)) & (self.batching == "trees")
-        kinds = packable + 2 * (lengths > anatomy.rope_boundary(config))
+        beyond = lengths > anatomy.rope_boundary(config)
         batches = []
-        for kind in np.unique(kinds):
-            rows = np.flatnonzero(kinds == kind)
-            trees = tree_batches(tokens, rows, self.pad_id, costs) if packable[rows[0]] else None
+        for packs, side in sorted(set(zip(packable, beyond, strict=True))):
+            rows = np.flatnonzero((packable == packs) & (beyond == side))
+            trees = tree_batches(tokens, rows, self.pad_id, costs) if packs else None
             batches += trees or bucket_batches(tokens, rows, self.pad_id, costs)
         return batches
 
-    @torch.inference_mode()
     def run(self, tokens: Tokens, batch: Batch) -> Pooled:
         """One forward pass, pooled inside the hooks and stopped after the deepest layer."""
         device = self.model.device
@@ -57,21 +56,40 @@ class Runner:
 
         def see(point: Point, hidden: torch.Tensor) -> None:
             if hidden.ndim != 3 or hidden.shape[:2] != batch.ids.shape:
-                raise AqstoreError(
-                    f"A {self.model.config.model_type} model does not keep one vector per token "
-                    "between its blocks, so aqstore cannot read it."
-                )
+                raise anatomy.unreadable(self.model.config, "does not keep one vector a token")
             for pool, pooler in poolers.items():
                 vectors.setdefault((point[0], pool), []).append(pooler(hidden.flatten(0, 1)))
 
         points = [(site, layer) for site in self.sites for layer in self.layers]
-        with watching({point: anatomy.tap(self.model, *point) for point in points}, see):
-            self.model(**batch.inputs(device, self.model.dtype), use_cache=False)
+        self.watch(batch, {point: anatomy.tap(self.model, *point) for point in points}, see)
         return {key: torch.stack(by_layer) for key, by_layer in vectors.items()}
+
+    @torch.inference_mode()
+    def watch(
+        self, batch: Batch, taps: Mapping[Point, Tap], see: Callable[[Point, torch.Tensor], None]
+    ) -> None:
+        device = self.model.device
+        # A caller's autocast would compute in another dtype than the recipe records.
+        with watching(taps, see), torch.autocast(device.type, enabled=False):
+            self.model(**batch.inputs(device, self.model.dtype), use_cache=False)
 
     def widths(self) -> dict[str, int]:
         """Each site's number of features, from one small pass."""
         tokens = Tokens.bare([[self.model.config.vocab_size // 2] * 2])
+        batch = bucket(tokens, np.array([0]), self.pad_id)
         with evaluating(self.model):
-            pooled = self.run(tokens, bucket(tokens, np.array([0]), self.pad_id))
+            pooled = self.run(tokens, batch)
+            if self.model.config.model_type not in anatomy.SEPARABLE_FAMILIES:
+                self._require_chained_blocks(batch)
         return {site: values.shape[-1] for (site, _), values in pooled.items()}
+
+    def _require_chained_blocks(self, batch: Batch) -> None:
+        """In an unknown family, what looks like the list of blocks may be a list of their parts."""
+        stack, seen = anatomy.blocks(self.model), {}
+        joints = range(1, len(stack))
+        taps = {("left", k): Tap(stack[k - 1], "output") for k in joints}
+        taps |= {("entered", k): Tap(stack[k], "input") for k in joints}
+        if taps:
+            self.watch(batch, taps, lambda point, hidden: seen.update({point: hidden.clone()}))
+        if not all(torch.equal(seen["left", k], seen["entered", k]) for k in joints):
+            raise anatomy.unreadable(self.model.config, "changes its stream between its blocks")

@@ -1,7 +1,7 @@
 """Before a run, hold each shortcut to the model's own values for prompts run alone."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -30,42 +30,52 @@ TRIAL_SHAPE = ((0, 12), (8, 3), (5, 5), (2, 7), (0, 8))
 @contextmanager
 def fastest_runner(runner: Runner, batching: str) -> Iterator[Runner]:
     """The runner with every shortcut that passes, and the model set up to match."""
-    with evaluating(runner.model):
-        blocks = anatomy.blocks(runner.model)[: max(runner.layers)]
-        chosen = None if batching == "alone" else _search(runner, blocks, batching == "fast")
-        runner, swap_kernels = chosen or (replace(runner, batching="alone"), False)
-        with fast_kernels(blocks) if swap_kernels else nullcontext():
+    with evaluating(runner.model), ExitStack() as kernels:
+        if batching == "alone":
             yield runner
+            return
+        trial = _Trial(runner)
+        limit = max(LIMITS[runner.model.dtype], ROUNDING if batching == "fast" else 0)
+        packs = anatomy.packing_limit(runner.model.config) >= trial.tokens.lengths.max()
+        kernels.enter_context(fast_kernels(anatomy.blocks(runner.model)[: max(runner.layers)]))
+        if packs and (packed := trial.packed()) <= limit:
+            yield replace(runner, batching="trees")
+            return
+        if (padded := trial.padded()) > limit:
+            kernels.close()  # the fault may be theirs
+            padded = trial.padded()
+        if padded > limit:
+            _report(padded, "batching this model's prompts", "one prompt at a time, which is slow")
+        elif packs:
+            _report(packed, "packing prompts into prefix trees", "length buckets")
+        yield replace(runner, batching="alone" if padded > limit else "buckets")
 
 
-def _search(runner: Runner, blocks: torch.nn.Module, lenient: bool) -> tuple[Runner, bool] | None:
-    tokens, trial = _trial_tokens(runner), replace(runner, pools=["mean", "last"])
-    limit = max(LIMITS[runner.model.dtype], ROUNDING * lenient)
-    alone = [trial.run(tokens, batch) for batch in replace(trial, batching="alone").plan(tokens)]
-    rows = np.arange(len(alone))
-    padded = bucket(tokens, rows, runner.pad_id)
+def _report(moved: float, cause: str, instead: str) -> None:
+    remedy = " That is only rounding: --batching fast accepts it." if moved < ROUNDING else ""
+    log.warning(f"Self-check: {cause} moved values by {moved:.0e}. Using {instead}.{remedy}")
 
-    def distance(batch: Batch) -> float:
-        return _median_distance(trial.run(tokens, batch), [alone[row] for row in batch.rows])
 
-    def report(moved: float, cause: str, instead: str) -> None:
-        remedy = " That is only rounding: --batching fast accepts it." if moved < ROUNDING else ""
-        log.warning(f"Self-check: {cause} moved values by {moved:.0e}. Using {instead}.{remedy}")
+class _Trial:
+    """A few rows, run alone. Each method gives how far a way of batching moves them."""
 
-    packed = 0.0
-    with fast_kernels(blocks):
-        if anatomy.packing_limit(runner.model.config) >= tokens.lengths.max():
-            forest = Forest(tokens, rows)
-            lines, (width,) = forest.lines(limit=tokens.lengths.sum())
-            if (packed := distance(forest.batch(lines, width + 1, runner.pad_id))) <= limit:
-                return replace(runner, batching="trees"), True
-        swap_kernels = distance(padded) <= limit
-    if not swap_kernels and (moved := distance(padded)) > limit:
-        report(moved, "batching this model's prompts", "one prompt at a time, which is slow")
-        return None
-    if packed:
-        report(packed, "packing prompts into prefix trees", "length buckets")
-    return replace(runner, batching="buckets"), swap_kernels
+    def __init__(self, runner: Runner) -> None:
+        self.runner = replace(runner, pools=["mean", "last"], batching="alone")
+        self.tokens = _trial_tokens(runner)
+        self.rows = np.arange(len(self.tokens.ids))
+        self.alone = [self.runner.run(self.tokens, b) for b in self.runner.plan(self.tokens)]
+
+    def padded(self) -> float:
+        return self._distance(bucket(self.tokens, self.rows, self.runner.pad_id))
+
+    def packed(self) -> float:
+        forest = Forest(self.tokens, self.rows)
+        lines, (width,) = forest.lines(limit=self.tokens.lengths.sum())
+        return self._distance(forest.batch(lines, width + 1, self.runner.pad_id))
+
+    def _distance(self, batch: Batch) -> float:
+        together = self.runner.run(self.tokens, batch)
+        return _median_distance(together, [self.alone[row] for row in batch.rows])
 
 
 def _trial_tokens(runner: Runner) -> Tokens:

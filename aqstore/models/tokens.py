@@ -49,17 +49,16 @@ def tokenise(tokenizer: Any, texts: Sequence[str], spans: Spans | None = None) -
         verbose=False,
         return_attention_mask=False,
         return_token_type_ids=False,
-        return_special_tokens_mask=True,
         return_offsets_mapping=spans is not None,
     )
-    ids, added = encoded["input_ids"], encoded["special_tokens_mask"]
-    doubled = [tokenizer.bos_token_id] * 2
+    ids, bos = encoded["input_ids"], tokenizer.bos_token_id
+    adds_bos = tokenizer.encode("a")[:1] == [bos]
     for row, row_ids in enumerate(ids):
-        if row_ids[:2] == doubled and added[row][0]:  # the text brought its own
+        if adds_bos and row_ids[:2] == [bos, bos]:  # the text brought its own
             for field in encoded.values():
                 del field[row][0]
 
-    content = (_flat(added) == 0) & ~np.isin(_flat(ids), _special_ids(tokenizer))
+    content = ~np.isin(_flat(ids), _special_ids(tokenizer))
     word = np.zeros_like(content)
     if spans is not None:
         word = content & _flat(

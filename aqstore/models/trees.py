@@ -77,7 +77,8 @@ class Forest:
             for member in members:
                 shared = min(self.shared[member], len(path))
                 rest = self.ids[member][shared:]
-                new = np.arange(used, used := used + len(rest))
+                new = used + np.arange(len(rest))
+                used += len(rest)
                 path = np.concatenate([path[:shared], new])
                 ids[line, new] = rest
                 positions[line, new] = np.arange(shared, len(path))

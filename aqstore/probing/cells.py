@@ -1,19 +1,18 @@
 """One cell of the sweep: a layer of one site and pool, probed for each target."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.special import log_softmax
 
 from aqstore.probing.designs import Design, RowSet
-from aqstore.probing.features import Features
+from aqstore.probing.features import Features, Resources
 from aqstore.probing.logistic import fit_logistic
 from aqstore.probing.metrics import METRICS, Score, score
 from aqstore.probing.probes import Probe, outputs
 from aqstore.probing.ridge import default_penalties, fit_ridge
-from aqstore.probing.workers import Workers
 from aqstore.store.manifest import Array
 
 NOT_CONVERGED = Score(None, reason="the fit did not converge")
@@ -42,10 +41,10 @@ class Outcome:
 
 
 def solve(
-    cell: Cell, penalties: Sequence[float] | None, nested: bool, workers: Workers, keep: bool
+    cell: Cell, penalties: Sequence[float] | None, nested: bool, resources: Resources
 ) -> Iterator[Outcome]:
     train, folds = cell.designs[0].train.store, cell.designs[0].folds
-    features = Features.of(train, cell.array, cell.layer, workers, keep)
+    features = Features.of(train, cell.array, cell.layer, resources)
     regressed = [design.target.values for design in cell.designs if not design.target.classes]
     penalties = penalties or default_penalties(len(train), cell.array.width)
     ridges = (
@@ -60,7 +59,7 @@ def solve(
         found = [outputs(features, probes, folds.of_row)]
         for test in design.tests:
             (array,) = test.store.arrays(cell.array.site, cell.array.pool)
-            unseen = Features.of(test.store, array, cell.layer, workers, keep=False)
+            unseen = Features.of(test.store, array, cell.layer, replace(resources, keep=False))
             found.append(outputs(unseen, probes, test.fold_of_row))
         yield Outcome(design, probes, [_predictions(design, values) for values in found])
 

@@ -1,16 +1,19 @@
 """What is asked of every layer for one target: rows, labels, folds and test sets."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
+from aqstore.console import log
 from aqstore.errors import AqstoreError
 from aqstore.probing.folds import Folds, assign_folds, link_groups
 from aqstore.probing.splits import Split
-from aqstore.probing.targets import Target, default_task, labelled
+from aqstore.probing.targets import Target, default_task, known_values
 from aqstore.store.reader import Store
 from aqstore.store.selection import column
 
@@ -28,6 +31,7 @@ class RowSet:
     pooled: bool
     unlabelled: int
     repeated: int = 0
+    unmatched: Sequence[str] = ()  # group columns that mean nothing in the other store
 
     @cached_property
     def folds(self) -> list[np.ndarray]:
@@ -64,6 +68,7 @@ class Design:
                     "missing_labels": test.unlabelled,
                     "dropped_as_seen": test.repeated,
                     "in_training_groups": int((test.fold_of_row >= 0).sum()),
+                    "unmatched_groups": list(test.unmatched),
                 }
                 for test in self.tests
             ],
@@ -79,42 +84,49 @@ def design(
     folds: int | str,
 ) -> Design:
     """`named_group` says that the user chose `group`, so that it means the same in other stores."""
-    train = _labelled_rows(split.train, name, "training rows")
-    rows = train.rows
-    target = Target.of(rows[name], task or default_task(rows[name]))
+    train, labels = _labelled(split.train, name)
+    if not len(train):
+        raise AqstoreError(f"No training row has a value of '{name}'.")
+    target = Target.of(labels, task or default_task(labels))
+    rows, text = train.rows, train.manifest.text_column
     links = [key for key in dict.fromkeys([group, PAIR]) if key and key in rows]
-    text = train.manifest.text_column
-    groups = link_groups([rows[key] for key in [*links, text] if key], len(rows))
-    assigned = assign_folds(groups, target, folds, grouped=bool(links))
+    groups = link_groups([known_values(rows, key) for key in [*links, text] if key], len(rows))
+    assigned = assign_folds(groups, target, folds, links)
 
-    tests = []
-    for label, offered in split.tests.items():
-        known = _labelled_rows(offered, name, f"test set {label}")
-        test = known.filter(~_seen_in(train, known))
-        if not len(test):
+    def test_set(label: str, offered: Store) -> RowSet | None:
+        known, labels = _labelled(offered, name)
+        if not len(known):
+            if split.asked:
+                raise AqstoreError(f"No row of the test set {label} has a value of '{name}'.")
+            log.info(
+                f"Skipped {label}: it has no value of '{name}'."
+            )  # as when labels are withheld
+            return None
+        unseen = ~_seen_in(train, known)
+        if not len(test := known.filter(unseen)):
             raise AqstoreError(f"Every row of the test set {label} is also in the training rows.")
-        keys = links if _same_store(train, test) else _portable(links, train, test, named_group)
-        tests.append(
-            RowSet(
-                label,
-                test,
-                target.encode(test.rows[name], label),
-                _fold_holding_out(test.rows, rows, keys, assigned),
-                pooled=True,
-                unlabelled=len(offered) - len(known),
-                repeated=len(known) - len(test),
-            )
+        keys = {key: _shared_key(key, train, test, named_group and key == group) for key in links}
+        return RowSet(
+            label,
+            test,
+            target.encode(labels[unseen], label),
+            _fold_holding_out(test.rows, rows, list(filter(None, keys.values())), assigned),
+            pooled=True,
+            unlabelled=len(offered) - len(known),
+            repeated=len(known) - len(test),
+            unmatched=[key for key, shared in keys.items() if not shared],
         )
+
+    tests = [found for item in split.tests.items() if (found := test_set(*item))]
     unlabelled = len(split.train) - len(train)
     training = RowSet(None, train, target.values, assigned.of_row, assigned.pooled, unlabelled)
     return Design(target, group, groups, assigned, training, tests)
 
 
-def _labelled_rows(store: Store, name: str, role: str) -> Store:
-    chosen = store.filter(labelled(column(store.rows, name)))
-    if not len(chosen):
-        raise AqstoreError(f"The {role} has no row with a value of '{name}'.")
-    return chosen
+def _labelled(store: Store, name: str) -> tuple[Store, pd.Series]:
+    """The rows that have a label, and those labels."""
+    labels = known_values(store.rows, name)
+    return store.filter(labels.notna().to_numpy()), labels.dropna()
 
 
 def _same_store(train: Store, test: Store) -> bool:
@@ -130,15 +142,14 @@ def _seen_in(train: Store, test: Store) -> np.ndarray:
     return seen
 
 
-def _portable(links: list[str], train: Store, test: Store, named_group: bool) -> list[str]:
-    """The keys that mean the same in two stores: ids that each store numbered itself do not."""
-    keys = []
-    for number, key in enumerate(links):
-        key = "word" if key == "word_id" else key
-        if key in train.manifest.columns and key in test.manifest.columns:
-            numbered = pd.api.types.is_numeric_dtype(train.rows[key])
-            keys += [key] if not numbered or (named_group and number == 0) else []
-    return keys
+def _shared_key(key: str, train: Store, test: Store, named: bool) -> str | None:
+    """The column that tells `key`'s groups in both stores: ids that each made itself do not."""
+    if _same_store(train, test):
+        return key
+    both = set(train.manifest.columns) & set(test.manifest.columns)
+    if key == "word_id" and "word" in both:
+        return "word"
+    return key if key in both and (named or not is_numeric_dtype(column(train.rows, key))) else None
 
 
 def _fold_holding_out(
@@ -147,9 +158,12 @@ def _fold_holding_out(
     """For each test row, the fold that holds its group, or −1 where training has no such group."""
     found = np.full(len(test), -1)
     for key in reversed(keys):
-        both = pd.concat([train[key], test[key]])
-        # An upper-cased copy of a word is the same word.
-        codes, values = pd.factorize(both.astype("str").str.casefold() if key == "word" else both)
+        # As text, so that 7, 7.0 and "7" are one group, and an upper-cased word is the same word.
+        parts = (
+            known_values(rows, key).convert_dtypes().astype("string") for rows in (train, test)
+        )
+        both = pd.concat(parts)
+        codes, values = pd.factorize(both.str.casefold() if key == "word" else both)
         fold_of_value = np.full(len(values) + 1, -1)
         fold_of_value[codes[: len(train)]] = folds.of_row
         fold_of_value[-1] = -1  # where missing values land

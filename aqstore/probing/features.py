@@ -11,15 +11,19 @@ from aqstore.store.manifest import Array
 from aqstore.store.reader import Store
 from aqstore.store.shards import Tile
 
-TILE_BYTES = 8 * 2**20  # stays in cache between a pass's two products
 ORIGIN_ROWS = 15
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
-def tile_rows(width: int) -> int:
-    return min(max(TILE_BYTES // (4 * width), 1024), 16384)
+@dataclass(frozen=True)
+class Resources:
+    """What one layer may use. With `keep` it is read once and held, or else on every pass."""
+
+    workers: Workers
+    tile_rows: int
+    keep: bool
 
 
 @dataclass(frozen=True)
@@ -47,20 +51,19 @@ class Features:
     workers: Workers
 
     @classmethod
-    def of(cls, store: Store, array: Array, layer: int, workers: Workers, keep: bool) -> "Features":
-        """With `keep`, read the layer once and hold it; else read it again on every pass."""
+    def of(cls, store: Store, array: Array, layer: int, resources: Resources) -> "Features":
         spread = np.zeros(len(store), bool)
         spread[np.linspace(0, len(store) - 1, ORIGIN_ROWS).astype(int)] = True
         (sample,) = store.filter(spread).tiles(array, layer, ORIGIN_ROWS)
         origin = np.sort(sample.read(), axis=0)[len(sample) // 2]
 
-        size = tile_rows(array.width)
+        workers, size = resources.workers, resources.tile_rows
         tiles = [
             (slice(number * size, number * size + len(tile)), tile)
             for number, tile in enumerate(store.tiles(array, layer, size))
         ]
         lanes = [Lane(share, origin) for share in workers.share(tiles)]
-        if keep:
+        if resources.keep:
             lanes = workers.map(lambda lane: replace(lane, tiles=list(lane)), lanes)
         return cls(len(store), origin, lanes, workers)
 
@@ -90,7 +93,7 @@ class Features:
 
         Where the rows are too few to share between workers, the workers share the items.
         """
-        workers = self.workers if len(self.lanes) == 1 else Workers(1)
+        workers = self.workers if len(self.lanes) == 1 else self.workers.only(1)
         teams = [
             share[start : start + most]
             for share in workers.share(items)

@@ -57,15 +57,15 @@ def link_groups(keys: Sequence[pd.Series], rows: int) -> np.ndarray:
     return groups
 
 
-def assign_folds(groups: np.ndarray, target: Target, count: int | str, grouped: bool) -> Folds:
-    """Folds of whole groups. `grouped` says that a column named the groups."""
+def assign_folds(groups: np.ndarray, target: Target, count: int | str, by: Sequence[str]) -> Folds:
+    """Folds of whole groups. `by` are the columns, if any, that named the groups."""
     sizes = np.bincount(groups)
     needed = 3 if isinstance(count, str) else count
     if len(sizes) < needed:
         raise AqstoreError(
             f"'{target.name}' has only {len(sizes)} groups, fewer than the {needed} folds. "
-            "Rows with the same group, pair or text count as one. Use more rows, fewer --folds "
-            "or another --group."
+            f"Rows with the same {' or '.join([*by, 'text'])} count as one. Use more rows, fewer "
+            "--folds or another --group."
         )
     if isinstance(count, str):
         if len(sizes) > MOST_FOLDS:
@@ -75,7 +75,7 @@ def assign_folds(groups: np.ndarray, target: Target, count: int | str, grouped: 
             )
         folds = Folds(groups, len(sizes), "leave-one-out")
     else:
-        folds = _k_folds(groups, sizes, target, count, grouped)
+        folds = _k_folds(groups, sizes, target, count, grouped=bool(by))
     if target.classes:
         spread = (folds.class_counts(target.values) > 0).sum(axis=0)
         if lone := [target.classes[label] for label in np.flatnonzero(spread < 2)]:

@@ -10,12 +10,12 @@ from aqstore.errors import listing
 from aqstore.probing import settings as read
 from aqstore.probing.cells import Cell, chance, records, solve
 from aqstore.probing.designs import Design, design
+from aqstore.probing.features import Resources
 from aqstore.probing.metrics import METRICS
 from aqstore.probing.results import RESULTS, Results, ResultsWriter
 from aqstore.probing.splits import Test, split_rows
 from aqstore.probing.sweep import Sweep
 from aqstore.probing.targets import TASKS
-from aqstore.probing.workers import Workers
 from aqstore.store.files import digest, digest_of
 from aqstore.store.reader import newest_store, open_store
 from aqstore.store.selection import Layers, Names, Where, choose_layers, conditions
@@ -68,6 +68,8 @@ def probe(
     for entry in designs:
         for line in _account(entry.describe(), nested):
             log.info(line)
+    if penalties and all(entry.target.classes for entry in designs):
+        log.info("--alphas is for regression, and has no effect here.")
 
     cells = [
         Cell(array, layer, bundle)
@@ -97,9 +99,9 @@ def probe(
     folder = Path(out).expanduser() if out else default
     writer = ResultsWriter(folder, opened.path, settings, designs)
 
-    def run(cell: Cell, workers: Workers, keep: bool) -> list[dict[str, Any]]:
+    def run(cell: Cell, resources: Resources) -> list[dict[str, Any]]:
         found: list[dict[str, Any]] = []
-        for outcome in solve(cell, penalties, nested, workers, keep):
+        for outcome in solve(cell, penalties, nested, resources):
             writer.add(cell, outcome)
             found += records(cell, outcome)
         return found
@@ -167,3 +169,9 @@ def _account(used: dict[str, Any], nested: bool) -> Iterator[str]:
         }
         counts = "".join(f"; {test[key]:,} {note}" for key, note in notes.items() if test[key])
         yield f"  Test set {test['name']}: {test['rows']:,} rows{counts}."
+        if test["unmatched_groups"]:
+            yield (
+                f"  Its rows cannot be matched by {listing(test['unmatched_groups'])}, so if they "
+                "share groups with training, its scores read high. Give both stores a `word` "
+                "column, or name with --group a column that means the same in both."
+            )

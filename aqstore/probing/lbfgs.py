@@ -16,11 +16,11 @@ Search = Generator[np.ndarray, tuple[float, np.ndarray, np.ndarray], tuple[np.nd
 class _InverseHessian:
     """The last few steps and changes of gradient, in Byrd, Nocedal and Schnabel's compact form."""
 
-    def __init__(self, size: int, scale: float) -> None:
+    def __init__(self, size: int) -> None:
         self.steps, self.changes, self.whitened = np.zeros((3, HISTORY, size))
         self.curvatures = np.zeros(HISTORY)
         self.inverse = np.zeros((HISTORY, HISTORY))  # of the triangle of step·change, oldest first
-        self.scale, self.updates = scale, 0
+        self.scale, self.updates = 1.0, 0
 
     def update(self, step: np.ndarray, change: np.ndarray, whitened: np.ndarray) -> None:
         curvature, size = step @ change, change @ whitened
@@ -39,19 +39,21 @@ class _InverseHessian:
         return base + (self.curvatures * amounts - self.changes @ base) @ self.inverse @ self.steps
 
 
-def minimise(point: np.ndarray, first_scale: float, tolerance: float) -> Search:
+def minimise(point: np.ndarray, tolerance: float, steepest: float) -> Search:
     """Yield points, and be sent each one's value, gradient and preconditioned gradient.
 
-    Returns the last point, and whether the fall still expected there was within `tolerance`.
+    Returns the last point, and whether it converged: the fall still expected is within
+    `tolerance`, and, since outliers can fool that estimate, no slope is above `steepest`.
     """
     value, gradient, whitened = yield point
-    inverse_hessian = _InverseHessian(len(point), first_scale)
+    inverse_hessian = _InverseHessian(len(point))
     evaluations = 1
     while True:
         direction = -inverse_hessian.times(gradient, whitened)
         slope = gradient @ direction
         # With no history the step's length is a guess, and so is the fall that it promises.
-        if -slope / 2 <= (tolerance if inverse_hessian.updates > 1 else tolerance * 1e-6):
+        expected = -slope / 2 * (1 if inverse_hessian.updates > 1 else 1e6)
+        if 0 <= expected <= tolerance and np.abs(gradient).max() <= steepest:
             return point, True
         length = 1.0
         while True:

@@ -17,7 +17,8 @@ from aqstore.probing.probes import Probe, Scaler
 from aqstore.probing.whitening import survey
 
 C = 1.0
-TOLERANCE = 1e-6  # of the objective, for each training row
+TOLERANCE = 1e-6  # of the objective, for each row, were every class as rare as the rarest
+STEEPEST = 1e-4  # of the gradient, for each row: scikit-learn's own test
 TEAM = 12  # the most fits that share a pass
 
 
@@ -37,8 +38,7 @@ def fit_logistic(features: Features, folds: Folds, labels: np.ndarray) -> list[P
     basis = _basis(classes)
     # The Hessian is about curvature·ZᵀZ + I/C. With few rows for each feature the classes come
     # apart, and the loss ends up far flatter than it starts.
-    first_curvature = 1 / (4 if classes == 2 else classes)
-    curvature = min(5e-4 * max(2, features.rows / features.width), first_curvature)
+    curvature = min(5e-4 * max(2, features.rows / features.width), 1 / max(4, classes))
     scales, whiten = survey(features, folds, 1 / (C * curvature))
 
     def fit_team(team: Sequence[frozenset[int]]) -> list[Probe]:
@@ -46,8 +46,11 @@ def fit_logistic(features: Features, folds: Folds, labels: np.ndarray) -> list[P
         scalers = [scales.scaler(held_out) for held_out in team]
         counts = [np.delete(by_fold, list(held_out), axis=0).sum(axis=0) for held_out in team]
         points = np.array([_start(count, basis, features.width) for count in counts])
+        balance = np.array([_balance(count, basis, features.width) for count in counts])
         searches = {
-            fit: minimise(points[fit].flatten(), 1 / first_curvature, TOLERANCE * count.sum())
+            fit: minimise(
+                points[fit].flatten(), TOLERANCE * classes * count.min(), STEEPEST * count.sum()
+            )
             for fit, count in enumerate(counts)
         }
         for search in searches.values():
@@ -65,6 +68,7 @@ def fit_logistic(features: Features, folds: Folds, labels: np.ndarray) -> list[P
             slopes = gradients[..., :-1].astype(np.float32)
             whitened = gradients / features.rows
             whitened[..., :-1] = whiten(slopes.reshape(-1, features.width)).reshape(slopes.shape)
+            whitened = balance[active] @ whitened
             for fit, value, gradient, steered in zip(
                 active, values, gradients, whitened, strict=True
             ):
@@ -85,6 +89,13 @@ def _start(counts: np.ndarray, basis: np.ndarray, width: int) -> np.ndarray:
     """The best fit that ignores the features."""
     bias = np.log(counts / counts[0]) @ basis
     return np.column_stack([np.zeros((len(bias), width)), bias])
+
+
+def _balance(counts: np.ndarray, basis: np.ndarray, width: int) -> np.ndarray:
+    """The inverse curvature between outputs at the start, where a rare class has very little."""
+    padded = counts + width / 4  # a class with very few rows is held by the penalty instead
+    shares = padded / padded.sum()
+    return np.linalg.inv(basis.T @ (np.diag(shares) - np.outer(shares, shares)) @ basis)
 
 
 @dataclass(frozen=True)

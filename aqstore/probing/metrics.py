@@ -60,8 +60,13 @@ class Metric:
     undefined: str = ""
     # Two probes' outputs are not on one scale: pooled, leave-one-out AUROC reads 0 on noise.
     compares_rows: bool = False
+    without_a_class: str | None = None  # what becomes of it when a fold lacks a class
 
 
+# A fold's own would flatter a probe that never finds the rare class which that fold lacks.
+BALANCED_ACCURACY = Metric(
+    "balanced_accuracy", balanced_accuracy, without_a_class="pooled, since some folds lack a class"
+)
 # The first of each task is the one by which the best layer is marked.
 METRICS = {
     "regress": (
@@ -76,8 +81,14 @@ METRICS = {
     ),
     "classify": (
         Metric("accuracy", accuracy),
-        Metric("balanced_accuracy", balanced_accuracy),
-        Metric("auroc", auroc, "rows held out together are all of one class", compares_rows=True),
+        BALANCED_ACCURACY,
+        Metric(
+            "auroc",
+            auroc,
+            "rows held out together are all of one class",
+            compares_rows=True,
+            without_a_class="each fold's is over the classes that it has, and some lack one",
+        ),
     ),
 }
 
@@ -89,17 +100,23 @@ class Score:
     reason: str | None = None
 
 
+def _some_lack_a_class(truth: np.ndarray, folds: list[np.ndarray]) -> bool:
+    return any(not np.bincount(truth[rows], minlength=truth.max() + 1).all() for rows in folds)
+
+
 def score(
     metric: Metric, truth: np.ndarray, predicted: np.ndarray, folds: list[np.ndarray], pooled: bool
 ) -> Score:
     """The mean over folds (each given as its rows), or if `pooled`, a score of all rows."""
+    reason = None
+    if predicted.ndim == 2 and not pooled and _some_lack_a_class(truth, folds):
+        pooled, reason = metric is BALANCED_ACCURACY, metric.without_a_class
     if pooled and not metric.compares_rows:
         folds = [np.arange(len(truth))]
     values = np.array([metric.score(truth[rows], predicted[rows]) for rows in folds])
     defined = ~np.isnan(values)
     if not defined.any():
         return Score(None, reason=metric.undefined)
-    reason = None
     if not defined.all():
         reason = f"from {defined.sum()} of {len(folds)} folds: in the rest, {metric.undefined}"
     if pooled:

@@ -75,7 +75,8 @@ def outputs(features: Features, probes: Sequence[Probe], which: np.ndarray) -> n
                 mine, (slopes, bias) = which[rows] == number, affine[number]
                 # BLAS rounds a row by its place in the matrix. Rounding that away lets equal
                 # vectors tie, as rank metrics need them to.
-                part[mine] = (values[mine] @ slopes.T).astype(np.float32) + bias
+                digits, exponents = np.frexp(values[mine] @ slopes.T)
+                part[mine] = np.ldexp(digits.astype(np.float32).astype(float), exponents) + bias
             parts.append(part)
         return np.concatenate(parts)
 

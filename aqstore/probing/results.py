@@ -24,15 +24,9 @@ from aqstore.store.manifest import Manifest
 RESULTS = Path("results")
 FORMAT, FORMAT_VERSION = "aqstore-results", 1
 RUN, SCORES = "run.json", "scores.json"
-
-
-def _folds_file(target: int) -> str:
-    return f"folds/{target}.parquet"
-
-
-def _cell_files(target: int, site: str, pool: str, layer: int) -> tuple[str, str]:
-    stem = f"{target}/{site}_{pool}/{layer}"
-    return f"predictions/{stem}.parquet", f"probes/{stem}.safetensors"
+FOLDS = "folds/{target}.parquet"
+PREDICTIONS = "predictions/{target}/{site}_{pool}/{layer}.parquet"
+PROBE = "probes/{target}/{site}_{pool}/{layer}.safetensors"
 
 
 @dataclass(frozen=True)
@@ -62,7 +56,7 @@ class Results:
 
     def folds(self, target: str | None = None) -> pd.DataFrame:
         """Each scored row: its `test` set if any, `row` in its store, `group`, `fold`, `truth`."""
-        return pd.read_parquet(self.path / _folds_file(self._find(target=target)[0]))
+        return pd.read_parquet(self._file(FOLDS, target=target))
 
     def predictions(
         self,
@@ -72,7 +66,7 @@ class Results:
         site: str | None = None,
     ) -> pd.DataFrame:
         """`folds`, with each row's held-out `prediction` and, for each class c, its `p(c)`."""
-        path = self._file(0, layer, target, pool, site)
+        path = self._file(PREDICTIONS, target=target, site=site, pool=pool, layer=layer)
         return self.folds(target).join(pd.read_parquet(path))
 
     def probe(
@@ -83,24 +77,21 @@ class Results:
         site: str | None = None,
     ) -> dict[str, np.ndarray]:
         """The probe of all training rows: `(x - mean) / scale @ coef.T + intercept`."""
-        return load_file(self._file(1, layer, target, pool, site))
+        return load_file(self._file(PROBE, target=target, site=site, pool=pool, layer=layer))
 
-    def _file(self, kind: int, layer: int, target: Any, pool: Any, site: Any) -> Path:
-        number, site, pool, _ = self._find(target=target, site=site, pool=pool, layer=layer)
-        if not (path := self.path / _cell_files(number, site, pool, layer)[kind]).exists():
-            raise AqstoreError(f"{path} is missing: its fit did not converge, or it was deleted.")
-        return path
-
-    def _find(self, **wanted: Any) -> list[Any]:
-        """The target's number, then the other values: each as given, or the only one there is."""
-        scores, found = self.scores, []
+    def _file(self, pattern: str, **wanted: Any) -> Path:
+        """Each of `wanted` is as given, or for None, the only one that the run has."""
+        scores = self.scores
         for axis, value in wanted.items():
             choices = scores[axis].unique().tolist()
             if value not in choices and (value is not None or len(choices) > 1):
                 raise AqstoreError(f"Give `{axis}` one of {listing(choices)}.")
-            found.append(choices[0] if value is None else value)
-            scores = scores[scores[axis] == found[-1]]
-        return [[entry["target"] for entry in self.run["targets"]].index(found[0]), *found[1:]]
+            wanted[axis] = choices[0] if value is None else value
+            scores = scores[scores[axis] == wanted[axis]]
+        number = [entry["target"] for entry in self.run["targets"]].index(wanted["target"])
+        if not (path := self.path / pattern.format_map(wanted | {"target": number})).exists():
+            raise AqstoreError(f"{path} is missing: its fit did not converge, or it was deleted.")
+        return path
 
 
 def _read_run(folder: Path) -> dict[str, Any] | None:
@@ -148,11 +139,12 @@ class ResultsWriter:
         }
         commit(self.folder, RUN, json.dumps(self.run, indent=1))
         for number, design in enumerate(designs):
-            pq.write_table(_folds_table(design), self._place(_folds_file(number)))
+            pq.write_table(_folds_table(design), self._place(FOLDS, target=number))
 
-    def _place(self, name: str) -> Path:
-        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-        return self.folder / name
+    def _place(self, pattern: str, **fields: object) -> Path:
+        path = self.folder / pattern.format_map(fields)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
 
     def add(self, cell: Cell, outcome: Outcome) -> None:
         if not outcome.converged:
@@ -162,9 +154,11 @@ class ResultsWriter:
         if target.classes:
             columns = {"prediction": pa.array(target.classes).take(predicted.argmax(axis=1))}
             columns |= {f"p({c})": np.exp(predicted[:, n]) for n, c in enumerate(target.classes)}
-        files = _cell_files(self.numbers[target.name], cell.array.site, cell.array.pool, cell.layer)
-        pq.write_table(pa.table(columns), self._place(files[0]), use_dictionary=["prediction"])
-        save_file(outcome.probes[-1].tensors(), self._place(files[1]))
+        at = {"site": cell.array.site, "pool": cell.array.pool, "layer": cell.layer}
+        at["target"] = self.numbers[target.name]
+        table = pa.table(columns)
+        pq.write_table(table, self._place(PREDICTIONS, **at), use_dictionary=["prediction"])
+        save_file(outcome.probes[-1].tensors(), self._place(PROBE, **at))
 
     def finish(self, records: list[dict[str, Any]]) -> Results:
         commit(self.folder, SCORES, json.dumps(records, allow_nan=False))

@@ -11,7 +11,7 @@ import numpy as np
 from aqstore.probing.features import Features
 from aqstore.probing.folds import Folds
 from aqstore.probing.moments import summarise
-from aqstore.probing.probes import Probe, Scaler
+from aqstore.probing.probes import Probe
 
 PENALTIES = (0.01, 0.1, 1, 10, 100, 500, 1000, 2000, 5000)
 HIGHER_PENALTIES = (1e4, 1e5, 1e6)
@@ -26,12 +26,10 @@ def default_penalties(rows: int, width: int) -> tuple[float, ...]:
 
 @dataclass(frozen=True)
 class _Path:
-    """One training set's fits at every penalty, and their errors on each fold it held out."""
+    """One training set's errors on each fold it held out, by (penalty, target), and its fits."""
 
-    scaler: Scaler
-    weights: np.ndarray
-    bias: np.ndarray
     errors: dict[int, np.ndarray]
+    fits: tuple  # scaler, weights (penalty, target, feature) and bias; empty for an inner set
 
 
 def fit_ridge(
@@ -46,8 +44,8 @@ def fit_ridge(
         weights = system.ridge(penalties)
         affine = system.scaler.affine(weights, system.target_means, features.origin)
         errors = {fold: summary.squared_errors(fold, *affine) for fold in held_out}
-        kept = weights if len(held_out) <= 1 else np.empty(0)  # inner fits are only judged
-        return _Path(system.scaler, kept, system.target_means + offsets, errors)
+        fits = system.scaler, weights, system.target_means + offsets
+        return _Path(errors, fits if len(held_out) <= 1 else ())
 
     trials = {
         outer: _trials(outer if nested else frozenset(), folds.count) if len(penalties) > 1 else {}
@@ -60,14 +58,15 @@ def fit_ridge(
     importance = _importance(folds, targets)
 
     def chosen(outer: HeldOut, target: int) -> Probe:
-        fit, best = paths[outer], 0
+        best = 0
         if judged := trials[outer]:
             errors = np.array(
                 [paths[held].errors[fold][:, target] for fold, held in judged.items()]
             )
             weights = importance[list(judged), target]
             best = int(np.argmin(weights @ errors if weights.any() else errors.sum(axis=0)))
-        return Probe(fit.scaler, fit.weights[best, [target]], fit.bias[[target]], penalties[best])
+        scaler, by_penalty, bias = paths[outer].fits
+        return Probe(scaler, by_penalty[best, [target]], bias[[target]], penalties[best])
 
     return [[chosen(outer, target) for outer in folds.held_out] for target in range(len(offsets))]
 

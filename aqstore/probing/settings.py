@@ -9,7 +9,7 @@ from aqstore.errors import AqstoreError, listing
 from aqstore.probing.folds import LEAVE_ONE_OUT, MOST_FOLDS
 from aqstore.store.manifest import Array
 from aqstore.store.reader import Store
-from aqstore.store.selection import Names, column, names
+from aqstore.store.selection import Names, column_name, names
 
 USUAL_TARGETS = ("score", "tier", "label")
 USUAL_GROUPS = ("word_id", "pair_id", "group")
@@ -26,14 +26,13 @@ def choose_targets(store: Store, given: Names | None) -> tuple[str, ...]:
             if candidates
             else "The store has no column to predict. Extract prompts that come with labels."
         )
-    return targets
+    return names([column_name(store.rows, name) for name in targets])
 
 
 def choose_group(store: Store, given: str | None) -> str | None:
     usual = (name for name in USUAL_GROUPS if name in store.manifest.columns)
-    if group := given or store.manifest.group or next(usual, None):
-        column(store.rows, group)
-    return group
+    group = given or store.manifest.group or next(usual, None)
+    return group and column_name(store.rows, group)
 
 
 def one_of(flag: str, given: str, choices: Sequence[str]) -> str:

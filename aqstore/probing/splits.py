@@ -1,5 +1,6 @@
 """Which rows train and which test."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -10,12 +11,13 @@ import pandas as pd
 
 from aqstore.console import log
 from aqstore.errors import AqstoreError, listing
+from aqstore.probing.targets import known_values
 from aqstore.store.reader import Store, open_store
-from aqstore.store.selection import Where, conditions, satisfying
+from aqstore.store.selection import Condition, Where, conditions, satisfying
 
 SPLIT = "split"
-TRAINING_NAMES = ("train", "training")
-TEST_NAMES = ("test", "testing", "eval", "holdout")
+# Anywhere in the name: data sets have such splits as train_sft, id_test and testset.
+TRAINING_NAME, TEST_NAME = re.compile("train", re.I), re.compile("test|eval|hold|held", re.I)
 
 Test = str | PathLike[str] | Mapping[str, object]
 
@@ -24,6 +26,7 @@ Test = str | PathLike[str] | Mapping[str, object]
 class Split:
     train: Store
     tests: dict[str, Store]
+    asked: bool  # whether --test gave the test sets, and not a `split` column
 
 
 def split_rows(
@@ -31,62 +34,64 @@ def split_rows(
 ) -> Split:
     """Apply --where, --train and --test, and honour a `split` column that they leave unnamed."""
     rows = store.rows
-    kept = satisfying(rows, conditions(where))
-    training = kept & satisfying(rows, conditions(train))
+    keeping, training_on = conditions(where), conditions(train)
+    kept = satisfying(rows, keeping)
+    training = kept & satisfying(rows, training_on)
     chosen: dict[str, Store] = {}
+    asked = [*keeping, *training_on]
     for test in tests:
         if isinstance(test, Mapping) or (isinstance(test, str) and _is_condition(test)):
-            mask = kept & satisfying(rows, conditions(test))
-            training &= ~mask | bool(train)
-            name = " ".join(map(str, conditions(test)))
-            chosen[name] = store.filter(mask)
+            asked += (testing := conditions(test))
+            mask = kept & satisfying(rows, testing)
+            chosen[" ".join(map(str, testing))] = store.filter(mask)
+            if not train:
+                training &= ~mask
         else:
             other = open_store(test)
-            shared = [c for c in conditions(where) if c.column in other.manifest.columns]
+            shared = [c for c in keeping if c.column in other.manifest.columns]
             name = other.path.name + "'" * sum(key.startswith(other.path.name) for key in chosen)
             chosen[name] = other.filter(satisfying(other.rows, shared))
 
     if SPLIT in rows:
-        own_training, own_tests = _own_split(rows[SPLIT], kept, SPLIT in _columns(where))
-        if SPLIT not in _columns(train):
-            training &= own_training
+        # The parts are the whole store's, so that no selection can turn test rows into training.
+        whole = known_values(store.whole.rows, SPLIT).astype("string").fillna("").to_numpy(object)
+        parts = whole[store.positions]
+        present = pd.unique(parts[kept] if _names_split(keeping) else whole).tolist()
+        trains, held = _roles(present, named=_names_split(asked))
+        if not _names_split(training_on):
+            training &= np.isin(parts, trains)
         if not tests:
-            held = {name: mask & ~training for name, mask in own_tests.items()}
-            chosen = {name: store.filter(mask) for name, mask in held.items() if mask.any()}
+            masks = {part: kept & ~training & (parts == part) for part in held}
+            chosen = {f"{SPLIT}={part}": store.filter(m) for part, m in masks.items() if m.any()}
+        if unassigned := (kept & ~training & (parts == "")).sum():
+            log.info(f"Left out {unassigned:,} rows with no `split`.")
     if not training.any():
         raise AqstoreError(
             "No training rows are left. Check --where, --train and --test, and note that test "
             "rows of a `split` column never train unless --train names them."
         )
-    return Split(store.filter(training), chosen)
+    return Split(store.filter(training), chosen, asked=bool(tests))
 
 
 def _is_condition(test: str) -> bool:
     return "=" in test and not Path(test).is_dir()
 
 
-def _columns(where: Where | None) -> set[str]:
-    return {condition.column for condition in conditions(where)}
+def _names_split(given: Sequence[Condition]) -> bool:
+    return any(condition.column.lower() == SPLIT for condition in given)
 
 
-def _own_split(
-    cells: pd.Series, kept: np.ndarray, named: bool
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The rows that a `split` column lets train, and its other parts by name."""
-    codes, parts = pd.factorize(cells)
-    # Naming the column in --where picks the parts; other conditions cannot make test rows train.
-    present = [code for code in np.unique(codes[kept] if named else codes) if code >= 0]
-    # Hub data sets have such names as train_sft and validation_matched.
-    kinds = {
-        code: str(parts[code]).strip().lower().replace("-", "_").split("_")[0] for code in present
-    }
-    training = [code for code in present if kinds[code] in TRAINING_NAMES]
-    training = training or [code for code in present if kinds[code] not in TEST_NAMES]
-    held = sorted(set(present) - set(training), key=lambda code: kinds[code] != "test")
-    if not training or not held:
-        if len(present) > 1:
-            log.info("The `split` column (%s) names no test rows.", listing(parts[present]))
-        return np.ones(len(cells), bool), {}
-    if unassigned := (kept & (codes < 0)).sum():
-        log.info("Left out %s rows with no `split`.", f"{unassigned:,}")
-    return np.isin(codes, training), {f"{SPLIT}={parts[c]}": kept & (codes == c) for c in held}
+def _roles(parts: list[str], named: bool) -> tuple[list[str], list[str]]:
+    """The parts of a `split` column that train, and those that test. "" is a missing one."""
+    training = [part for part in parts if TRAINING_NAME.search(part)]
+    others = [part for part in parts if not TEST_NAME.search(part)]
+    if not training and not 0 < len(others) < len(parts):
+        if len(parts) > 1 and not named:
+            raise AqstoreError(
+                f"Cannot tell which of the `split` column's values ({listing(map(repr, parts))}) "
+                "train. Name them with --train split=…, and any test set with --test split=…."
+            )
+        return parts, []
+    training = training or others
+    held = [part for part in parts if part and part not in training]
+    return training, sorted(held, key=lambda part: part in others)

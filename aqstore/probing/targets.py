@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype, is_bool_dtype, is_numeric_dtype
+from pandas.api.types import infer_dtype, is_numeric_dtype
 
 from aqstore.errors import AqstoreError, listing
+from aqstore.store.selection import column, column_name
 
 TASKS = ("regress", "classify")
 MOST_INTEGER_CLASSES = 20
@@ -63,41 +64,35 @@ class Target:
         return np.array([self.classes.index(label) for label in distinct.tolist()])[codes]
 
 
-def labelled(cells: pd.Series) -> np.ndarray:
-    """Which cells hold a label: not missing, and not empty text."""
-    blank = cells.isin([""]) if not is_numeric_dtype(cells) else False
-    return ~(cells.isna() | blank).to_numpy(bool)
+def known_values(rows: pd.DataFrame, name: str) -> pd.Series:
+    """A column of labels, groups or splits, in which empty text is missing too."""
+    if infer_dtype(rows[column_name(rows, name)]) in ("mixed", "unknown-array"):
+        raise AqstoreError(f"'{name}' holds lists or records. It must have one value in a row.")
+    cells = column(rows, name)
+    return cells.mask(cells.isin([""])) if cells.dtype == "string" else cells
 
 
 def default_task(cells: pd.Series) -> str:
     cells = _plain(cells)
-    if not is_numeric_dtype(cells) or is_bool_dtype(cells):
-        return "classify"
+    if cells.name == "score" and pd.to_numeric(cells, errors="coerce").notna().any():
+        return "regress"
     distinct = cells.nunique()
     few = distinct == 2 or (cells.dtype.kind in "iu" and distinct <= MOST_INTEGER_CLASSES)
-    return "classify" if few and cells.name != "score" else "regress"
+    return "classify" if few or not is_numeric_dtype(cells) else "regress"
 
 
 def _plain(cells: pd.Series) -> pd.Series:
     """Labels as booleans, integers, floats or text, whatever type missing cells forced on them."""
-    if isinstance(cells.dtype, pd.CategoricalDtype):
-        cells = cells.astype(cells.dtype.categories.dtype)
-    cells = cells.infer_objects()
-    if infer_dtype(cells) in ("mixed", "unknown-array"):
-        raise AqstoreError(f"'{cells.name}' holds lists or records. A target has one value a row.")
-    if cells.dtype.kind == "f":
-        if not np.isfinite(cells).all():
-            raise AqstoreError(f"'{cells.name}' has an infinite value. Mend it or leave it empty.")
-        whole = (cells % 1 == 0).all() and cells.abs().max() < 2**53
-        return cells.astype("int64") if whole else cells
+    if cells.dtype.kind == "f" and (cells % 1 == 0).all() and cells.abs().max() < 2**53:
+        return cells.astype("int64")
     return cells if is_numeric_dtype(cells) else cells.astype(str)
 
 
 def _numbers(cells: pd.Series) -> np.ndarray:
-    numbers = pd.to_numeric(cells, errors="coerce")
-    if numbers.isna().any():
+    numbers = pd.to_numeric(cells, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    if not (finite := np.isfinite(numbers)).all():
         raise AqstoreError(
-            f"'{cells.name}' cannot be regressed: '{cells[numbers.isna()].iloc[0]}' is not a "
-            "number. Use --task classify."
+            f"'{cells.name}' cannot be regressed: '{cells[~finite].iloc[0]}' is not a finite "
+            "number. Mend it, leave it out with --where, or use --task classify."
         )
-    return numbers.to_numpy(np.float64)
+    return numbers

@@ -37,13 +37,15 @@ def survey(
         sums = np.zeros((folds.count, 3, features.width))
         gram = np.zeros((0, 0) if wide else (features.width, features.width))
         for rows, values in lane:
+            part = np.zeros_like(sums)
             for fold in np.unique(folds.of_row[rows]):
                 mine = values[folds.of_row[rows] == fold].astype(np.float64)
-                sums[fold, 0] += len(mine)
-                sums[fold, 1] += np.ones(len(mine)) @ mine
-                sums[fold, 2] += np.einsum("ij,ij->j", mine, mine)
+                part[fold, 0] = len(mine)
+                part[fold, 1] = np.ones(len(mine)) @ mine
+                part[fold, 2] = np.einsum("ij,ij->j", mine, mine)
+            sums += part
             if not wide:
-                gram += values.T @ values
+                gram += _gram(values, norms=np.sqrt(part[:, 2].sum(axis=0)))
         return sums, gram
 
     sums, gram = features.total(for_lane)
@@ -57,6 +59,14 @@ def survey(
     gram = scaler.standardise(gram.T, mean, features.rows)
     root = linalg.inverse_root(gram, penalty).astype(np.float32, order="C")
     return scales, lambda rows: linalg.combine(linalg.project(rows, root), root)
+
+
+def _gram(values: np.ndarray, norms: np.ndarray) -> np.ndarray:
+    """Multiplied in float32, at unit norm where the products would be beyond its range."""
+    if ((norms == 0) | ((norms > 1e-12) & (norms < 1e12))).all():
+        return values.T @ values
+    unit = (values / np.where(norms > 0, norms, 1)).astype(np.float32)
+    return (unit.T @ unit) * np.outer(norms, norms)
 
 
 def _by_woodbury(z: np.ndarray, penalty: float) -> Callable[[np.ndarray], np.ndarray]:

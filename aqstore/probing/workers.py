@@ -1,9 +1,11 @@
 """The one place where work is handed to Dask."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from threading import Event
 from typing import TypeVar
 
 import dask.threaded
@@ -17,13 +19,27 @@ R = TypeVar("R")
 @dataclass(frozen=True)
 class Workers:
     count: int = 1
+    # Threads outlive Ctrl-C and their siblings' errors, unless they are told.
+    stopped: Event = field(default_factory=Event)
+
+    def only(self, count: int) -> "Workers":
+        return replace(self, count=count)
 
     def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        def task(item: T) -> R:
+            if self.stopped.is_set():
+                raise CancelledError
+            return function(item)
+
         if self.count == 1 or len(items) == 1:
-            return [function(item) for item in items]
+            return [task(item) for item in items]
         # A bare graph of opaque tasks: `delayed` would search and hash the arrays in each item.
-        graph = {f"task-{n}": (partial(function, item),) for n, item in enumerate(items)}
-        return list(dask.threaded.get(graph, list(graph), num_workers=self.count))
+        graph = {f"task-{n}": (partial(task, item),) for n, item in enumerate(items)}
+        try:
+            return list(dask.threaded.get(graph, list(graph), num_workers=self.count))
+        except BaseException:
+            self.stopped.set()
+            raise
 
     def share(self, items: Sequence[T]) -> list[Sequence[T]]:
         """Items in order, in one run for each worker that gets any."""

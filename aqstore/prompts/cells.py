@@ -24,20 +24,25 @@ THOUSANDS = r"[+-]?[1-9][0-9]{0,2},[0-9]{3}"  # or a decimal comma: there is no 
 
 
 def find_header(rows: Sequence[Sequence[str]], text_column: str | None) -> int | None:
-    """The first row that names a known column and has nothing but titles above it."""
+    """The first row that names a known column and has nothing but titles above it.
+
+    A data row may hold such a name too, so titles must be narrower, or set off by an empty row.
+    """
     known = {*KNOWN_NAMES, fold(text_column or "text")}
-    widest = 0
+    widest = above = 0
     for position, row in enumerate(rows[:TITLE_ROWS]):
         names = [fold(cell) for cell in row if cell.strip()]
-        if known.intersection(names) and (widest <= 1 or widest < len(names)):
+        if known.intersection(names) and (widest < len(names) or (widest == 1 and not above)):
             return position
-        widest = max(widest, len(names))
+        widest, above = max(widest, len(names)), len(names)
     return None
 
 
-def header_position(rows: Sequence[Sequence[str]], text_column: str | None) -> int:
-    first_filled = next((at for at, row in enumerate(rows) if "".join(row).strip()), 0)
-    return find_header(rows, text_column) or first_filled
+def header_position(readings: Sequence[Sequence[Sequence[str]]], text_column: str | None) -> int:
+    """The earliest header in any way of cutting the top rows, or else the first filled row."""
+    found = [at for rows in readings if (at := find_header(rows, text_column)) is not None]
+    filled = (at for at, row in enumerate(readings[0]) if "".join(row).strip())
+    return min(found, default=next(filled, 0))
 
 
 def under_header(

@@ -22,6 +22,7 @@ from aqstore.prompts import cells
 from aqstore.prompts.columns import numbered
 
 SEPARATORS = ",;\t|"
+STRAY_QUOTE = re.compile(r'(?:^|\t)"(?!(?:[^"\t]|"")*"(?:\t|\r?$))')  # opens no whole field
 VISIBLE = re.compile(r"\S")
 
 
@@ -61,16 +62,20 @@ def read_cells(path: Path, text_column: str | None) -> tuple[pd.DataFrame, str]:
     """A delimited file's columns, still as text, and its separator."""
     stream = io.StringIO(read_text(path), newline="")
     top = list(islice(stream, cells.TITLE_ROWS)) or [""]
-    pieces = [re.split(f"[{SEPARATORS}]", line.replace('"', "")) for line in top]
-    header = cells.header_position(pieces, text_column)
+    csv.field_size_limit(2**31 - 1)  # the default refuses prompts over 128 kB
+    readings = {s: [next(csv.reader([line], delimiter=s), []) for line in top] for s in SEPARATORS}
+    header = cells.header_position(list(readings.values()), text_column)
     # Only the header is sniffed: the punctuation of prompts says nothing about the separator.
     dialect = clevercsv.Sniffer().sniff(top[header], delimiters=list(SEPARATORS))
     separator = (dialect and dialect.delimiter) or ("\t" if path.suffix.lower() == ".tsv" else ",")
 
     stream.seek(sum(map(len, top[:header])))
-    csv.field_size_limit(2**31 - 1)  # the default refuses prompts over 128 kB
-    reader = csv.reader(stream, delimiter=separator, strict=True)
-    rows: list[tuple[str, ...]] = [tuple(row) for row in pieces[:header]]
+    lines = stream.readlines()
+    quoting: Any = (
+        csv.QUOTE_NONE if separator == "\t" and _is_unquoted(lines) else csv.QUOTE_MINIMAL
+    )
+    reader = csv.reader(lines, delimiter=separator, quoting=quoting, strict=True)
+    rows: list[tuple[str, ...]] = [tuple(row) for row in readings[separator][:header]]
     starts = list(range(1, header + 2))
     try:
         for row in reader:
@@ -83,6 +88,12 @@ def read_cells(path: Path, text_column: str | None) -> tuple[pd.DataFrame, str]:
         ) from error
     places = pd.Index(starts[:-1], name="line")
     return cells.under_header(rows, places, header, str(path)), separator
+
+
+def _is_unquoted(lines: list[str]) -> bool:
+    """Many TSV files quote nothing: each line is a whole row, and a quote is part of the text."""
+    tabs = {line.count("\t") for line in lines if line.strip()}
+    return len(tabs) == 1 and tabs != {0} and any(map(STRAY_QUOTE.search, lines))
 
 
 def _read_delimited(path: Path, text_column: str | None) -> pd.DataFrame:
@@ -105,7 +116,7 @@ def _read_workbook(path: Path, text_column: str | None) -> pd.DataFrame:
         log.warning(f"{path} has {len(sheets)} sheets; reading only {title!r}.")
     rows = sheets[title]
     places = pd.RangeIndex(1, len(rows) + 1, name="row")
-    grid = cells.under_header(rows, places, cells.header_position(rows, text_column), str(path))
+    grid = cells.under_header(rows, places, cells.header_position([rows], text_column), str(path))
     return cells.typed(grid, text_column)
 
 

@@ -17,7 +17,7 @@ import pandas as pd
 from aqstore.errors import AqstoreError, listing
 from aqstore.prompts import files, hub, lexicon
 from aqstore.prompts.cells import with_numeric_score
-from aqstore.prompts.columns import conform, find_text_column, numbered
+from aqstore.prompts.columns import conform, find_text_column, fold, numbered
 from aqstore.prompts.spans import Span, marked_spans
 
 BUNDLED = {path.name: path for path in (Path(__file__).parent / "bundled").iterdir()}
@@ -67,6 +67,8 @@ def load_prompts(
 
     patterns = lexicon.read_templates(templates)
     # The words' column is never guessed: a file with no header would lose its first word.
+    if "word" in rows and fold(text_column or "word") not in ("word", "text"):
+        raise AqstoreError(f"{source} has a 'word' column. Leave --text-column out, or rename it.")
     asked = "word" if "word" in rows else text_column or ("text" if "text" in rows else "word")
     rows = rows.rename(columns={find_text_column(rows, asked, source): "word"})
     return Prompts(name, lexicon.cross(rows, patterns, source), "text", patterns)

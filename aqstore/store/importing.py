@@ -15,7 +15,7 @@ from aqstore.errors import AqstoreError
 from aqstore.store import layout
 from aqstore.store.manifest import NAME, Manifest, Provenance
 from aqstore.store.reader import Store, open_store
-from aqstore.store.selection import Names, column, names
+from aqstore.store.selection import Names, column_name, names
 from aqstore.store.tables import ROWS, as_table
 from aqstore.store.writer import write_segment, writing
 
@@ -42,15 +42,15 @@ def from_arrays(
     folder = Path(out).expanduser()
     if folder.is_file() or any(folder.glob("*")):
         raise AqstoreError(f"{folder} already exists. Choose another `out`.")
+    array = array if hasattr(array, "chunks") else np.asarray(array)  # what is lazy stays lazy
     layers = range(len(array)) if layers is None else layers
     _require_fit(array, rows, layers)
     for name in (site, pool):
         if not re.fullmatch(NAME, name):
             raise AqstoreError(f"'{name}' cannot name a site or pool. Use letters and digits.")
+    rows = rows.reset_index([name for name in rows.index.names if name and name not in rows])
     if text_column is None and "text" in rows:
         text_column = "text"
-    for name in filter(None, [text_column, group, *names(target)]):
-        column(rows, name)
     if not np.can_cast(array.dtype, np.float32):
         log.info("Rounding %s to float32, which is what stores hold.", array.dtype)
 
@@ -63,9 +63,9 @@ def from_arrays(
         segment_rows=segment_rows,
         arrays=(stored,),
         columns=table.column_names,
-        text_column=text_column,
-        targets=names(target),
-        group=group,
+        text_column=text_column and column_name(rows, text_column),
+        targets=tuple(column_name(rows, name) for name in names(target)),
+        group=group and column_name(rows, group),
         recipe=None,
         provenance=Provenance(libraries=layout.library_versions()),
     )

@@ -76,6 +76,7 @@ class Provenance(Frozen, frozen=True):
     tokenizer: str | None = None
     dataset: str | None = None
     device: str | None = None
+    batching: str | None = None
     libraries: dict[str, str]
 
 
@@ -144,7 +145,7 @@ class Manifest(Frozen, frozen=True):
         try:
             fields = json.loads(path.read_bytes())
         except ValueError as error:
-            raise damaged(path, "is not valid JSON") from error
+            raise _unusable(path, "is not valid JSON") from error
         if not isinstance(fields, dict) or fields.get("format") != "aqstore":
             raise AqstoreError(f"{folder} is not a store: its {MANIFEST} is not aqstore's.")
         if fields.get("version") != FORMAT_VERSION:
@@ -153,12 +154,18 @@ class Manifest(Frozen, frozen=True):
                 f"version {FORMAT_VERSION}. Upgrade aqstore."
             )
         if fields.pop("digest", None) != _digest(fields):
-            raise damaged(path, "has been altered: it does not match its own digest")
+            raise _unusable(path, "has been altered: it does not match its own digest")
         try:
             return cls.model_validate(fields)
         except ValidationError as error:
             first = error.errors()[0]
-            raise damaged(path, f"is invalid at {list(first['loc'])}: {first['msg']}") from error
+            raise _unusable(path, f"is invalid at {list(first['loc'])}: {first['msg']}") from error
+
+
+def _unusable(path: Path, fault: str) -> AqstoreError:
+    error = damaged(path, fault)
+    error.remedy = "Nothing can be checked or repaired without it: fetch or make the store anew."
+    return error
 
 
 def _digest(fields: dict[str, Any]) -> str:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_bool_dtype
 
 from aqstore.errors import AqstoreError, listing
 from aqstore.store.files import digest
@@ -71,8 +72,20 @@ class Store(PathLike[str]):
 
     def filter(self, mask: np.ndarray | pd.Series) -> "Store":
         """The rows where `mask`, one truth value per row, is true."""
+        if isinstance(mask, pd.Series) and is_bool_dtype(mask):  # by its index, as pandas does
+            mask = mask.fillna(False).astype(bool).reindex(self.positions)
+        if (mask := np.asarray(mask)).dtype != bool or mask.shape != self.positions.shape:
+            raise AqstoreError(f"`filter` takes {len(self):,} truth values, one for each row.")
+        return self._at(self.positions[mask])
+
+    @property
+    def whole(self) -> "Store":
+        """The store that this is a selection from."""
+        return self._at(np.arange(self.manifest.rows))
+
+    def _at(self, positions: np.ndarray) -> "Store":
         selection = copy.copy(self)
-        selection.positions = self.positions[np.asarray(mask, bool)]
+        selection.positions = positions
         return selection
 
     def arrays(self, site: Names | None = None, pool: Names | None = None) -> list[Array]:
@@ -97,7 +110,9 @@ class Store(PathLike[str]):
         if others:
             choices = listing(f"site={a.site!r} pool={a.pool!r}" for a in (array, *others))
             raise AqstoreError(f"Say which activations: the store has {choices}.")
-        (layer,) = choose_layers(layer, array.layers)
+        layer, *more = choose_layers(layer, array.layers)
+        if more:
+            raise AqstoreError("`activations` gives one layer at a time. Name one.")
         tiles = self.tiles(array, layer, max(1, TILE_BYTES // (4 * array.width)))
         # Dask caches by name, so the name holds the content and not only the place.
         content = repr([(s.path, s.seal.digest) for tile in tiles for s, _ in tile.pieces])

@@ -8,7 +8,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_bool_dtype, is_list_like, is_numeric_dtype
+from pandas.api.types import (
+    infer_dtype,
+    is_bool_dtype,
+    is_datetime64_dtype,
+    is_list_like,
+    is_numeric_dtype,
+)
 
 from aqstore.errors import AqstoreError, listing
 
@@ -19,8 +25,9 @@ Names = str | Iterable[str]
 
 def names(given: Names | None) -> tuple[str, ...]:
     """Names from `"a,b"` or `["a", "b"]`, each once."""
-    parts = map(str.strip, given.split(",")) if isinstance(given, str) else given or ()
-    return tuple(dict.fromkeys(parts))
+    if isinstance(given, str):
+        given = map(str.strip, given.split(","))
+    return () if given is None else tuple(dict.fromkeys(given))
 
 
 def choose_layers(given: Layers | None, available: Sequence[int]) -> tuple[int, ...]:
@@ -48,10 +55,24 @@ def layer_ranges(layers: Sequence[int]) -> str:
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
-def column(rows: pd.DataFrame, name: str) -> pd.Series:
-    if name not in rows:
+def column_name(rows: pd.DataFrame, name: str) -> str:
+    """The column's own name. Case matters only where two columns differ by nothing else."""
+    alike = [own for own in map(str, rows) if own.strip().lower() == str(name).strip().lower()]
+    if name not in alike and len(alike) != 1:
         raise AqstoreError(f"There is no column '{name}'. The columns are {listing(rows, 40)}.")
-    return rows[name]
+    return name if name in alike else alike[0]
+
+
+def column(rows: pd.DataFrame, name: str) -> pd.Series:
+    """A column in a form that can be compared: booleans, numbers, times, or else text."""
+    cells = rows[column_name(rows, name)]
+    if isinstance(cells.dtype, pd.CategoricalDtype) or cells.dtype == object:
+        cells = cells.astype(object)
+        kind = infer_dtype(cells)
+        cells = cells.astype(float) if kind == "decimal" else cells.convert_dtypes()
+    if is_numeric_dtype(cells) or is_datetime64_dtype(cells) or cells.dtype == "string":
+        return cells
+    return cells.map(str, na_action="ignore").astype("string")
 
 
 def _as_list(value: Any) -> list[object]:
@@ -61,8 +82,6 @@ def _as_list(value: Any) -> list[object]:
 def matches(cells: pd.Series, wanted: object) -> np.ndarray:
     """Which cells hold the value, or one of the values. None matches a missing cell."""
     values = _as_list(wanted)
-    if isinstance(cells.dtype, pd.CategoricalDtype):
-        cells = cells.astype(object).infer_objects()
     present = cells.isin([_typed(value, cells) for value in values if value is not None])
     return (present | (cells.isna() & any(value is None for value in values))).to_numpy(bool)
 
@@ -74,7 +93,7 @@ def _typed(value: object, cells: pd.Series) -> object:
     if cells.dtype.kind == "M":
         return pd.to_datetime(pd.Series([value]), errors="coerce").item()
     if not is_numeric_dtype(cells):
-        return str(value) if cells.dtype == "string" else value
+        return str(value)
     number = pd.to_numeric(pd.Series([value]), errors="coerce")
     if number.isna().item():
         raise AqstoreError(f"Column '{cells.name}' holds numbers, and '{value}' is not one.")
@@ -97,8 +116,10 @@ def conditions(where: Where | None) -> list[Condition]:
         return [Condition(name, _as_list(value)) for name, value in where.items()]
     parsed = []
     for text in [where] if isinstance(where, str) else where or ():
-        if not (match := re.fullmatch(r"(.+?)\s*(!?==?)\s*(.+)", text)):
-            raise AqstoreError(f"Cannot read '{text}' as a condition. Write it like tier=0,4.")
+        if not (match := re.fullmatch(r"([^<>]+?)\s*(!?==?)\s*(.+)", text)):
+            raise AqstoreError(
+                f"Cannot read '{text}' as a condition. Write it like tier=0,4 or tier!=2."
+            )
         values = next(csv.reader([match[3]], skipinitialspace=True))
         parsed.append(Condition(match[1], [*values], equal="!" not in match[2]))
     return parsed

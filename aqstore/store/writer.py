@@ -62,7 +62,7 @@ def write_segment(
                 rows = np.flatnonzero(~finite.all(axis=1)) + manifest.span(number).start
                 raise AqstoreError(
                     f"Activations are not finite at layer {layer} of {array.name}, in "
-                    f"{row_numbers(rows)}. If they overflowed a 16-bit type, use --dtype float32."
+                    f"{row_numbers(rows)}. If they overflowed float16, start anew in float32."
                 )
             name = array.shard(layer, number)
             files[name] = write_shard(
@@ -111,7 +111,14 @@ def writing(folder: Path, plan: Manifest) -> Iterator[tuple[Manifest, list[int]]
         manifest = manifest.model_copy(update={"targets": plan.targets, "group": plan.group})
         if manifest != stored:
             manifest.save(folder)
-        yield manifest, missing
+        try:
+            yield manifest, missing
+        except AqstoreError:
+            if not stored and not (folder / RECORDS).exists():
+                _clear(
+                    folder, manifest
+                )  # else the mended command would be refused as another recipe
+            raise
         if not manifest.finished:
             _finish(folder, manifest)
         shutil.rmtree(folder / RECORDS, ignore_errors=True)
@@ -129,6 +136,12 @@ def _lock(folder: Path) -> Iterator[None]:
         ) from None
     with held:
         yield
+
+
+def _clear(folder: Path, manifest: Manifest) -> None:
+    for array in manifest.arrays:
+        shutil.rmtree(folder / array.name, ignore_errors=True)
+    (folder / MANIFEST).unlink()
 
 
 def _whole_segments(folder: Path, manifest: Manifest) -> dict[int, Segment]:

@@ -54,3 +54,10 @@ def test_a_revision_is_resolved_to_its_commit():
     )
     with pytest.raises(aqstore.AqstoreError, match="--revision"):
         aqstore.extract(MODELS[0], ["good"], revision="no-such-branch")
+
+
+def test_a_tokenizer_setting_is_part_of_the_recipe():
+    aqstore.extract(MODELS[0], ["Good"], layers=0)
+    spaced = AutoTokenizer.from_pretrained(MODELS[0], add_prefix_space=True)
+    with pytest.raises(aqstore.AqstoreError, match="recipe: tokenizer"):
+        aqstore.extract(MODELS[0], ["Good"], layers=0, tokenizer=spaced)

@@ -149,6 +149,31 @@ def test_loaded_models_are_told_apart_by_their_weights(extract, writes):
         extract(model=tiny.model(seed=1), tokenizer=tiny.tokenizer())
 
 
+def test_a_model_with_its_own_hooks_matches_no_earlier_run(extract):
+    model = tiny.model()
+    tiny.hidden_states(model, [5])  # which leaves transformers' own hooks on it
+    for loaded in (tiny.model(), model):
+        extract(model=loaded, tokenizer=tiny.tokenizer())
+    model.layers[0].register_forward_hook(lambda module, inputs, output: output + 1)
+    with pytest.raises(AqstoreError, match="hooked"):
+        extract(model=model, tokenizer=tiny.tokenizer())
+
+
+def test_broken_weights_are_one_message(extract):
+    Path(tiny.saved("cut"), "model.safetensors").write_bytes(b"version https://git-lfs")
+    with pytest.raises(AqstoreError, match="Cannot load the model"):
+        extract(model="cut")
+    tiny.model(intermediate_size=8).config.save_pretrained(tiny.saved("unlike"))
+    with pytest.raises(AqstoreError, match="in the shapes"):
+        extract(model="unlike")
+
+
+@pytest.mark.parametrize("family", ["xlm", "albert", "big_bird"])
+def test_a_model_without_a_plain_stack_of_blocks_is_refused(extract, family):
+    with pytest.raises(AqstoreError, match=f"cannot read this {family} model"):
+        extract(model=tiny.model(family), tokenizer=tiny.tokenizer())
+
+
 def test_a_second_writer_is_refused(extract):
     with FileLock(extract().path / ".lock"), pytest.raises(AqstoreError, match="Another process"):
         extract()
@@ -183,7 +208,7 @@ def test_provenance_names_no_path(extract, folder, tmp_path):
     assert store.path == tmp_path / "stores/tiny-llama-mine.zarr"
     origin = json.loads((store.path / "manifest.json").read_text())["provenance"]
     assert (origin["model"], origin["dataset"]) == ("tiny-llama", "mine")
-    assert origin["libraries"]["torch"] == torch.__version__
+    assert torch.__version__.startswith(origin["libraries"]["torch"])
     for content in contents(store).values():
         assert str(folder.parent.parent).encode() not in content
 
@@ -233,4 +258,4 @@ def test_overflow_is_refused_and_never_stored(extract):
     options = {"model": model, "tokenizer": tiny.tokenizer(), "dataset": ["good", "bad"]}
     with pytest.raises(AqstoreError, match=r"not finite at layer 0 .* row 2"):
         extract(**options, dtype="float16")
-    assert tiny.stored(extract(**options, out="wide.zarr"), "last")[1, 0, 0] == 1e5
+    assert tiny.stored(extract(**options, dtype="float32"), "last")[1, 0, 0] == 1e5

@@ -50,7 +50,9 @@ def test_prefix_trees_are_exact(family, attention, batches):
     assert packed(batches)
 
 
-@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "xlm-roberta", "t5", "bloom"])
+@pytest.mark.parametrize(
+    "family", ["bert", "distilbert", "roberta", "xlm-roberta", "t5", "bloom"]
+)
 def test_other_families_run_in_buckets(family, batches):
     model = tiny.model(family)
     assert_exact(extract(model), model)
@@ -153,6 +155,13 @@ def test_a_loaded_model_is_left_as_it_was():
         assert "forward" not in vars(module)
     assert model.dtype == torch.float32
     assert_exact(store, model.eval())
+
+
+def test_wrappers_and_autocast_change_nothing():
+    model = tiny.model()
+    with torch.autocast("cpu"):
+        store = extract(torch.nn.DataParallel(model))
+    assert_exact(store, model)
 
 
 def test_bfloat16_results_are_stored_exactly():

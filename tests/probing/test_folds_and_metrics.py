@@ -32,7 +32,7 @@ def test_grouped_folds_are_scikit_learns(random, as_text, count):
     labels = random.permutation(labels).astype(str if as_text else int)
     rows = len(labels)
     groups = link_groups([pd.Series(labels), pd.Series(np.arange(rows)[::-1])], rows)
-    folds = assign_folds(groups, Target("y", np.zeros(rows)), count, grouped=True)
+    folds = assign_folds(groups, Target("y", np.zeros(rows)), count, by=["group"])
     for fold, (_, test) in enumerate(GroupKFold(count).split(labels, groups=labels)):
         assert np.flatnonzero(folds.of_row == fold).tolist() == test.tolist()
 
@@ -83,6 +83,18 @@ def test_a_class_too_rare_for_every_fold_is_scored_where_it_can_be(probe):
     assert auroc["reason"].startswith("from 3 of 5 folds")
 
 
+def test_balanced_accuracy_is_not_flattered_by_folds_without_the_rare_class(probe):
+    results = probe(label=[1] * 3 + [0] * 197)
+    found, row = results.predictions(0), results.scores.set_index("metric").loc["balanced_accuracy"]
+    assert row["value"] == reference.balanced_accuracy_score(found["truth"], found["prediction"])
+    assert row["chance"] == 0.5
+
+
+def test_blank_groups_link_nothing_and_names_may_differ_in_case(probe):
+    results = probe({"target": "Label"}, label=[0, 1] * 20, group=[""] * 30 + ["a"] * 10)
+    assert results.run["targets"][0]["groups"] == 31
+
+
 @pytest.mark.parametrize(
     ("columns", "task", "positive"),
     [
@@ -120,10 +132,14 @@ def test_missing_labels_are_left_out_and_counted(probe, said, labels):
             "4 groups, fewer than the 5 folds",
         ),
         ({"label": [0, 1] * 10 + [2]}, {}, "Class 2 of 'label' lies in a single group"),
-        ({"label": [None] * 20}, {}, "no row with a value of 'label'"),
-        ({"score": [1, 2, np.inf] * 9}, {}, "infinite"),
+        ({"label": [None] * 20}, {}, "No training row has a value of 'label'"),
+        ({"score": [1, 2, np.inf] * 9}, {}, "not a finite number"),
         ({"label": [[1], [2]] * 9}, {}, "lists"),
-        ({"label": ["a", "b"] * 9}, {"task": "regress"}, "'a' is not a number"),
+        ({"label": [0, 1] * 9, "group": [{"a": 1}] * 18}, {}, "lists or records"),
+        ({"score": ["0.5", "NA", "1"] * 9}, {}, "'NA' is not a finite number"),
+        ({"score": np.arange(9)}, {"where": "score>=3"}, "like tier=0,4"),
+        ({"score": np.arange(9), "split": [0, 1, 1] * 3}, {}, "Name them with --train"),
+        ({"label": ["a", "b"] * 9}, {"task": "regress"}, "'a' is not a finite number"),
         ({"text": list("abcdef"), "truth": [0, 1] * 3}, {}, "The candidates are truth"),
         ({"score": np.arange(1001)}, {"folds": "loo"}, "up to 1,000 groups"),
         ({"score": np.arange(9)}, {"target": "scor"}, "no column 'scor'"),

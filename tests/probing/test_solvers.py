@@ -1,9 +1,14 @@
 """Ridge and logistic probes, through `aqstore.probe`, against scikit-learn in float64."""
 
+import threading
+import tracemalloc
+from concurrent.futures import CancelledError
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import softmax
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, LeaveOneGroupOut, cross_val_predict
@@ -11,7 +16,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import aqstore
-from aqstore.probing import features, lbfgs, ridge, sweep
+from aqstore.probing import lbfgs, ridge, sweep
+from aqstore.probing.workers import Workers
 from aqstore.store.shards import Tile
 
 ALPHAS = [0.01, 1, 30, 1000]
@@ -100,6 +106,61 @@ def test_logistic_reaches_the_optimum(store_of, data, count):
     assert value(results, "accuracy") == pytest.approx(np.mean(by_fold))
 
 
+def awkward(kind):
+    random = np.random.default_rng(1)
+    x = random.normal(size=(20_000 if kind == "rare class" else 600, 20))
+    y = (x[:, 0] + random.normal(size=len(x)) > 0).astype(int)
+    if kind == "rare class":
+        y[np.argsort(x[:, 1] + random.normal(size=len(x)))[:10]] = 2
+    x[7] *= 1000 if kind == "outlier" else 1
+    x[:, :5] *= {"huge": 1e25, "tiny": 1e-25}.get(kind, 1)
+    return x.astype(np.float32).astype(float), y
+
+
+@pytest.mark.parametrize("kind", ["rare class", "outlier", "huge", "tiny"])
+def test_logistic_reaches_the_optimum_on_awkward_data(store_of, kind):
+    x, y = awkward(kind)
+    probe = aqstore.probe(store_of(x, label=y)).probe(0)
+    best = logistic().fit(x, y)[1]
+
+    def objective(fit):
+        logits = applied(probe | fit, x)
+        chances = softmax(np.pad(logits, [(0, 0), (int(logits.shape[1] == 1), 0)]), axis=1)
+        return metrics.log_loss(y, chances, normalize=False) + (fit["coef"] ** 2).sum() / 2
+
+    optimum = objective({"coef": best.coef_, "intercept": best.intercept_})
+    assert objective(probe) == pytest.approx(optimum, abs=0.01)
+
+
+def test_one_failing_task_stops_the_others():
+    workers, running = Workers(2), threading.Event()
+
+    def task(fails):
+        running.wait(10) if fails else running.set()
+        if fails:
+            raise KeyboardInterrupt
+        workers.stopped.wait(10)
+
+    with pytest.raises(KeyboardInterrupt):
+        workers.map(task, [False, True])
+    with pytest.raises(CancelledError):
+        workers.only(1).map(str, [1])
+
+
+@pytest.mark.parametrize(
+    ("rows", "width", "classes", "megabytes"),
+    [(40_000, 128, 0, 8), (40_000, 128, 2, 8), (4000, 32, 100, 40), (200, 2048, 20, 150)],
+)
+def test_memory_stays_near_the_budget(store_of, rows, width, classes, megabytes):
+    x = np.random.default_rng(0).normal(size=(rows, width))
+    store = store_of(x, label=(np.arange(rows) % classes).astype(str) if classes else x[:, 0])
+    tracemalloc.start()
+    aqstore.probe(store, memory=f"{megabytes}MB")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5e6 * megabytes
+
+
 def test_targets_probed_together_equal_each_alone(store_of):
     x, y, groups = problem(0, 200, 20)
     gappy = np.where(np.arange(200) % 7, y, np.nan)
@@ -156,22 +217,21 @@ def test_leave_one_out_never_pools_auroc(store_of):
 def test_a_streamed_layer_gives_the_same_scores(
     target, cores, store_of, small_segments, monkeypatch
 ):
-    x, y, groups = problem(3, 4000, 16)
+    x, y, groups = problem(3, 4000, 64)
     store = store_of(x, score=y, label=classes_of(y, 3), group=groups)
     expected = aqstore.probe(store, target=target, out="whole").scores["value"]
 
     rows_read, read = [], Tile.read
     monkeypatch.setattr(Tile, "read", lambda tile: rows_read.append(len(tile)) or read(tile))
     monkeypatch.setattr(sweep, "CPU_COUNT", cores)
-    for module in (features, sweep):
-        monkeypatch.setattr(module, "tile_rows", lambda width: 150)
-    streamed = aqstore.probe(store, target=target, memory="200kB", out="streamed")
+    monkeypatch.setattr(sweep, "TILE_BYTES", 0)
+    streamed = aqstore.probe(store, target=target, memory="1.2MB", out="streamed")
     np.testing.assert_allclose(
         streamed.scores["value"], expected, atol=1e-3 if target == "label" else 1e-6
     )
     passes = sum(rows_read) // 4000
     assert passes == 2 if target == "score" else 2 < passes < 25
-    assert max(rows_read) == 150
+    assert max(rows_read) <= 256
 
 
 def test_a_fit_that_did_not_converge_is_no_score(store_of, monkeypatch):

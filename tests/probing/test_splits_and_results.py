@@ -80,7 +80,10 @@ def test_test_rows_change_neither_the_probe_nor_the_best_layer(store_of):
         (["train", "dev", "test"], {"where": "split=test"}, [[2]]),
         (["train", "dev", "test"], {"where": "split=train"}, [[0]]),
         (["test", "test", "test"], {}, [[0, 1, 2]]),
-        ([0, 1, 2], {}, [[0, 1, 2]]),
+        (["id train", "", "testset"], {}, [[0], [2]]),
+        ([None, None, "test"], {}, [[0, 1], [2]]),
+        ([0, 1, 2], {"train": "split=0,1,2"}, [[0, 1, 2]]),
+        ([0, 1, 2], {"test": "split=2"}, [[0, 1], [2]]),
     ],
 )
 def test_a_split_column_is_honoured(store_of, parts, options, expected):
@@ -93,6 +96,32 @@ def test_other_conditions_never_let_test_rows_train(store_of):
     assert used(aqstore.probe(store, train="half=0", test="half=1"))[0] == TRAIN[::2].tolist()
     with pytest.raises(AqstoreError, match="No training rows"):
         aqstore.probe(store, where="late=true")
+    with pytest.raises(AqstoreError, match="No training rows"):
+        aqstore.probe(store.select(late=True))
+
+
+def test_a_split_whose_labels_are_withheld_is_skipped(store_of, said):
+    hidden = np.where(np.arange(120) < 90, Y, np.nan)
+    assert used(aqstore.probe(store_of(X, score=hidden, split=PARTS))) == [TRAIN.tolist()]
+    assert "Skipped split=test" in said()
+
+
+@pytest.mark.parametrize(
+    ("key", "theirs", "group", "matched"),
+    [
+        ("word_id", {"word_id": WORDS}, "word_id", True),
+        ("item", {"item": WORDS.astype(str)}, "item", True),
+        ("word_id", {"word_id": WORDS}, None, False),
+        ("item", {}, "item", False),
+    ],
+)
+def test_groups_across_stores_match_by_a_named_key_or_it_is_said(
+    store_of, said, key, theirs, group, matched
+):
+    ours, other = store_of(X, score=Y, **{key: WORDS}), store_of(X + 1, score=Y, **theirs)
+    folds = aqstore.probe(ours, test=other, group=group).folds()["fold"].to_numpy()
+    np.testing.assert_array_equal(folds[120:], folds[:120] if matched else -1)
+    assert (f"cannot be matched by {key}" in said()) != matched
 
 
 def test_test_texts_found_in_training_are_dropped_and_counted(store_of, said):

@@ -180,3 +180,18 @@ def test_reading_a_file_imports_no_heavy_library():
     code = "import sys, aqstore.prompts as p; p.load_prompts(); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "transformers", "datasets", "openpyxl"} & set(modules)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "column", "texts"),
+    [
+        ("a.csv", 'line,act\nHi,greeting\n"So, is it?",question\n', "line", ["Hi", "So, is it?"]),
+        ("a.csv", "line,act\nHi,greeting\nSo; is it?,question\n", "line", ["Hi", "So; is it?"]),
+        ("a.csv", "item\napple\nword\nplum\n", None, ["apple", "word", "plum"]),
+        ("a.tsv", 'text\tlabel\n"Great\t1\nthe end"\t0\n', None, ['"Great', 'the end"']),
+        ("a.tsv", 'text\tlabel\n"two\nlines"\t1\n"a ""b"""\t0\n', None, ["two\nlines", 'a "b"']),
+    ],
+)
+def test_no_row_is_lost_to_a_header_or_a_quote(tmp_path, name, content, column, texts):
+    (tmp_path / name).write_text(content)
+    assert load_prompts(tmp_path / name, text_column=column).texts == texts

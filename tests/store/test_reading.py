@@ -1,6 +1,8 @@
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from datetime import date
+from decimal import Decimal
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -80,6 +82,35 @@ def test_selections_chain_and_leave_the_store_whole(store):
     assert store.rows["tier"].max() == 4
 
 
+def test_filter_aligns_a_series_and_takes_only_truth_values(store):
+    assert set(store.filter(store.rows.sort_values("tier")["tier"] > 2).rows["tier"]) == {3, 4}
+    assert len(store.filter(store.rows["some"] > 0)) == 30
+    for mask in (np.arange(50), [True], store.rows["flag"][:9]):
+        with pytest.raises(AqstoreError, match="truth values"):
+            store.filter(mask)
+
+
+@pytest.mark.parametrize(
+    ("cells", "value"),
+    [
+        ([None, True, False], "true"),
+        ([date(2020, 1, day) for day in (1, 2, 3)], "2020-01-02"),
+        ([Decimal("0.1"), Decimal("0.2"), None], "0.2"),
+        (pd.cut([1, 5, 9], [0, 3, 6, 9]), "(3, 6]"),
+        ([1, "a", 2.5], "a"),
+        ([None, {}, None], "{}"),
+    ],
+)
+def test_odd_columns_are_stored_and_selected(store_of, cells, value):
+    assert store_of(np.eye(3), odd=cells).select(odd=value).rows.index.tolist() == [1]
+
+
+def test_a_named_index_and_a_list_of_layers_are_taken():
+    store = aqstore.from_arrays(list(VALUES), COLUMNS.set_index("word_id"), "s.zarr")
+    pd.testing.assert_frame_equal(store.rows, COLUMNS)
+    np.testing.assert_array_equal(store.activations(1), VALUES[1])
+
+
 def test_lazy_arrays_of_different_rows_or_stores_do_not_mix(store):
     other = aqstore.from_arrays(-VALUES, COLUMNS, "other.zarr")
     arrays = [s.select(tier=t).activations(0) for s in (store, other) for t in (0, 1)]
@@ -92,6 +123,7 @@ def test_lazy_arrays_of_different_rows_or_stores_do_not_mix(store):
     [
         (lambda s: s.activations(1), "no layer 1. The layers are 0,4-5"),
         (lambda s: s.activations(0, pool="mean"), "no pool 'mean'. It has last"),
+        (lambda s: s.activations([0, 4]), "one layer at a time"),
         (lambda s: s.select(teir=1), "no column 'teir'"),
         (lambda s: s.select(tier="high"), "holds numbers"),
         (lambda s: s.token_stats, "knows no tokens"),
