@@ -130,13 +130,15 @@ class _Loss:
             logits = linalg.project(slopes.reshape(-1, width), values).reshape(fits, outputs, -1)
             logits = self.basis @ (logits + bias[..., None])  # (fit, class, row)
             logits -= logits.max(axis=1, keepdims=True)
-            truth = np.equal.outer(range(logits.shape[1]), self.labels[rows]).astype(np.float32)
+            truth = np.s_[:, self.labels[rows], np.arange(len(values))]
             training = (self.folds.of_row[rows] != held_out).astype(np.float32)
-            shares = np.exp(logits)
+            true_logits = logits[truth]
+            shares = np.exp(logits, out=logits)
             total = shares.sum(axis=1)
-            losses = np.log(total) - (logits * truth).sum(axis=1)
-            loss += (losses * training).sum(axis=1, dtype=np.float64)
-            residuals = self.basis.T @ (shares / total[:, None] - truth) * training[:, None]
+            loss += ((np.log(total) - true_logits) * training).sum(axis=1, dtype=np.float64)
+            shares *= (training / total)[:, None]
+            shares[truth] -= training
+            residuals = self.basis.T @ shares
             by_slopes += linalg.combine(residuals.reshape(fits * outputs, -1), values).reshape(
                 slopes.shape
             )

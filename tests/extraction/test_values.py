@@ -50,9 +50,7 @@ def test_prefix_trees_are_exact(family, attention, batches):
     assert packed(batches)
 
 
-@pytest.mark.parametrize(
-    "family", ["bert", "distilbert", "roberta", "xlm-roberta", "t5", "bloom"]
-)
+@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "xlm-roberta", "t5", "bloom"])
 def test_other_families_run_in_buckets(family, batches):
     model = tiny.model(family)
     assert_exact(extract(model), model)
