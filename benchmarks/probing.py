@@ -149,7 +149,7 @@ def correlated(rows, width):
 
 
 def dask_ml(x, y, _):
-    """The final fit alone, by its fastest solver: a sixth of the work."""
+    """The final fit alone, by L-BFGS: a sixth of the work."""
     from dask_ml.linear_model import LogisticRegression
 
     scaler = StandardScaler().fit(x)

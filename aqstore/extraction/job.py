@@ -11,7 +11,6 @@ import torch
 from transformers import PreTrainedModel
 
 from aqstore.console import log, progress
-from aqstore.errors import AqstoreError, listing
 from aqstore.extraction.pipeline import run_segments
 from aqstore.extraction.segments import Source
 from aqstore.models import anatomy
@@ -24,7 +23,7 @@ from aqstore.prompts import Prompts, load_prompts
 from aqstore.store import layout
 from aqstore.store.manifest import Manifest, Provenance, Recipe
 from aqstore.store.reader import STORES, Store, open_store
-from aqstore.store.selection import Layers, Names, choose_layers, column_name, names
+from aqstore.store.selection import Layers, Names, choose_layers, column_name, names, one_of
 from aqstore.store.writer import existing_manifest, require_recipe, writing
 
 
@@ -52,8 +51,8 @@ def extract(
     name, a file, a folder, a Hub id, a DataFrame, a `datasets` object or a list of texts. The
     other arguments are the flags of `aqstore extract`.
     """
-    pools, sites = _choose("pool", pool, POOLS), _choose("site", site, anatomy.SITES)
-    (batching,) = _choose("batching", [batching], BATCHINGS)
+    pools, sites = _choose("--pool", pool, POOLS), _choose("--site", site, anatomy.SITES)
+    one_of("--batching", batching, BATCHINGS)
     prompts = load_prompts(dataset, templates=templates, text_column=text_column)
     targets = tuple(column_name(prompts.rows, name) for name in names(target))
     group = group and column_name(prompts.rows, group)
@@ -109,11 +108,9 @@ def extract(
     return open_store(folder)
 
 
-def _choose(what: str, given: Names, known: Sequence[str]) -> tuple[str, ...]:
+def _choose(flag: str, given: Names, known: Sequence[str]) -> tuple[str, ...]:
     """The names given, in a fixed order: the order they were typed in is no part of a recipe."""
-    chosen = names(given)
-    if unknown := [name for name in chosen or [""] if name not in known]:
-        raise AqstoreError(f"There is no {what} '{unknown[0]}'. Choose from {listing(known)}.")
+    chosen = [one_of(flag, name, known) for name in names(given) or [""]]
     return tuple(name for name in known if name in chosen)
 
 

@@ -1,8 +1,7 @@
 """Faster float32 kernels for x86 CPUs, computing the same functions.
 
-torch sends linear layers to MKL, which leaves AVX-512 unused on AMD processors. oneDNN, which
-torch also ships and its compiler calls in this way, is level with it on Intel and twice as fast
-there.
+torch sends linear layers to MKL. oneDNN, which torch also ships and which its compiler calls in
+this way, is twice as fast on an AMD processor with AVX-512.
 """
 
 from collections.abc import Callable, Iterator

@@ -1,24 +1,24 @@
 """`probe`: from a store to a results folder."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from aqstore.console import log
-from aqstore.errors import listing
 from aqstore.probing import settings as read
-from aqstore.probing.cells import Cell, chance, records, solve
+from aqstore.probing.account import account
+from aqstore.probing.cells import Cell, solve
 from aqstore.probing.designs import Design, design
 from aqstore.probing.features import Resources
-from aqstore.probing.metrics import METRICS
+from aqstore.probing.records import cell_records, target_records
 from aqstore.probing.results import RESULTS, Results, ResultsWriter
 from aqstore.probing.splits import Test, split_rows
 from aqstore.probing.sweep import Sweep
 from aqstore.probing.targets import TASKS
 from aqstore.store.files import digest, digest_of
 from aqstore.store.reader import newest_store, open_store
-from aqstore.store.selection import Layers, Names, Where, choose_layers, conditions
+from aqstore.store.selection import Layers, Names, Where, choose_layers, conditions, one_of
 
 
 def probe(
@@ -46,8 +46,8 @@ def probe(
     other arguments are the flags of `aqstore probe`.
     """
     penalties, folds = read.read_penalties(alphas), read.read_folds(folds)
-    task, budget = task and read.one_of("--task", task, TASKS), read.read_memory(memory)
-    nested = read.one_of("--select", select, read.SELECTIONS) == "nested"
+    task, budget = task and one_of("--task", task, TASKS), read.read_memory(memory)
+    nested = one_of("--select", select, read.SELECTIONS) == "nested"
     if store is None:
         store = newest_store()
         log.info("Probing the newest store, %s.", store)
@@ -66,7 +66,7 @@ def probe(
         for name in read.choose_targets(opened, target)
     ]
     for entry in designs:
-        for line in _account(entry.describe(), nested):
+        for line in account(entry.describe(), nested):
             log.info(line)
     if penalties and all(entry.target.classes for entry in designs):
         log.info("--alphas is for regression, and has no effect here.")
@@ -103,12 +103,12 @@ def probe(
         found: list[dict[str, Any]] = []
         for outcome in solve(cell, penalties, nested, resources):
             writer.add(cell, outcome)
-            found += records(cell, outcome)
+            found += cell_records(cell, outcome)
         return found
 
     found = [record for cell in sweep.run(run) for record in cell]
     results = writer.finish(
-        [record for entry in designs for record in _completed(entry, found, select, controls)]
+        [record for entry in designs for record in target_records(entry, found, select, controls)]
     )
     log.info("Results: %s", folder)
     return results
@@ -121,57 +121,3 @@ def _bundles(designs: list[Design]) -> Iterable[list[Design]]:
         key = entry.train.store.positions.tobytes(), entry.folds.of_row.tobytes()
         bundles.setdefault(key, []).append(entry)
     return bundles.values()
-
-
-def _completed(
-    entry: Design, found: list[dict[str, Any]], select: str, controls: bool
-) -> Iterator[dict[str, Any]]:
-    """A target's records, with what only the whole sweep can say of them."""
-    mine = [record for record in found if record["target"] == entry.target.name]
-    leading = METRICS[entry.target.task][0].name
-    # By cross-validation on the training rows: test rows choose nothing, not even this.
-    ranked = [r for r in mine if r["metric"] == leading and r["cv_value"] is not None]
-    best = {
-        (record["site"], record["pool"]): record["layer"]
-        for record in sorted(ranked, key=lambda record: (record["cv_value"], -record["layer"]))
-    }
-    scored = entry.tests or [entry.train]
-    floors = {rows.name: chance(entry, rows) for rows in scored} if controls else {}
-    for record in mine:
-        record["select"] = None if entry.target.classes else select
-        record["best"] = best.get((record["site"], record["pool"])) == record["layer"]
-        if controls:
-            record["chance"] = floors[record["test"]][record["metric"]].value
-        yield record
-
-
-def _account(used: dict[str, Any], nested: bool) -> Iterator[str]:
-    """What a target's scores rest on, in words."""
-    task = used["task"]
-    if used["positive_class"] is not None:
-        task += f", positive class {used['positive_class']} (against {used['classes'][0]})"
-    elif used["classes"]:
-        task += f" into {listing(used['classes'])}"
-    group = f"group {used['group']}" if used["group"] else "no group column"
-    yield (
-        f"Target {used['target']}: {task}; {group}; {used['rows']:,} rows in {used['groups']:,} "
-        f"groups and {used['folds']} {used['fold_kind']} folds."
-    )
-    if used["missing_labels"]:
-        yield f"  Left out {used['missing_labels']:,} rows with a missing label."
-    if not nested and not used["classes"]:
-        yield "  same-folds picks the penalty on the rows it scores: cross-validated R² reads high."
-    for test in used["tests"]:
-        notes = {
-            "missing_labels": "left out with a missing label",
-            "dropped_as_seen": "dropped as also found in training",
-            "in_training_groups": "in training groups, predicted by probes that held those out",
-        }
-        counts = "".join(f"; {test[key]:,} {note}" for key, note in notes.items() if test[key])
-        yield f"  Test set {test['name']}: {test['rows']:,} rows{counts}."
-        if test["unmatched_groups"]:
-            yield (
-                f"  Its rows cannot be matched by {listing(test['unmatched_groups'])}, so if they "
-                "share groups with training, its scores read high. Give both stores a `word` "
-                "column, or name with --group a column that means the same in both."
-            )

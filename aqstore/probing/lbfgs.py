@@ -3,7 +3,7 @@
 It asks for the objective and never calls it, so many fits can share each pass over the data.
 """
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Sequence
 
 import numpy as np
 
@@ -39,7 +39,7 @@ class _InverseHessian:
         return base + (self.curvatures * amounts - self.changes @ base) @ self.inverse @ self.steps
 
 
-def minimise(point: np.ndarray, tolerance: float, steepest: float) -> Search:
+def search(point: np.ndarray, tolerance: float, steepest: float) -> Search:
     """Yield points, and be sent each one's value, gradient and preconditioned gradient.
 
     Returns the last point, and whether it converged: the fall still expected is within
@@ -68,3 +68,21 @@ def minimise(point: np.ndarray, tolerance: float, steepest: float) -> Search:
             length *= min(0.5, max(0.1, slope / (slope - new_slope)))
         inverse_hessian.update(step, new_gradient - gradient, new_whitened - whitened)
         point, value, gradient, whitened = point + step, new_value, new_gradient, new_whitened
+
+
+def in_lockstep(
+    searches: Sequence[Search],
+    evaluate: Callable[[list[int], np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]],
+) -> list[tuple[np.ndarray, bool]]:
+    """Finish the searches, with one call to `evaluate(which, points)` for all still running."""
+    points = {number: next(each) for number, each in enumerate(searches)}
+    ended = {}
+    while which := list(points):
+        answers = zip(*evaluate(which, np.array(list(points.values()))), strict=True)
+        for number, answer in zip(which, answers, strict=True):
+            try:
+                points[number] = searches[number].send(answer)
+            except StopIteration as stop:
+                ended[number] = stop.value
+                del points[number]
+    return [ended[number] for number in range(len(searches))]

@@ -12,7 +12,7 @@ from scipy.linalg import helmert
 from aqstore.probing import linalg
 from aqstore.probing.features import Features, Lane
 from aqstore.probing.folds import Folds
-from aqstore.probing.lbfgs import minimise
+from aqstore.probing.lbfgs import Search, in_lockstep, search
 from aqstore.probing.probes import Probe, Scaler
 from aqstore.probing.whitening import survey
 
@@ -36,59 +36,46 @@ def fit_logistic(features: Features, folds: Folds, labels: np.ndarray) -> list[P
     by_fold = folds.class_counts(labels)
     classes = by_fold.shape[1]
     basis = _basis(classes)
+    shape = classes - 1, features.width + 1  # of a point: each output's weights, then its bias
     # The Hessian is about curvature·ZᵀZ + I/C. With few rows for each feature the classes come
     # apart, and the loss ends up far flatter than it starts.
     curvature = min(5e-4 * max(2, features.rows / features.width), 1 / max(4, classes))
     scales, whiten = survey(features, folds, 1 / (C * curvature))
 
     def fit_team(team: Sequence[frozenset[int]]) -> list[Probe]:
-        """A point is (output, feature + 1), with the bias last."""
         scalers = [scales.scaler(held_out) for held_out in team]
         counts = [np.delete(by_fold, list(held_out), axis=0).sum(axis=0) for held_out in team]
-        points = np.array([_start(count, basis, features.width) for count in counts])
         balance = np.array([_balance(count, basis, features.width) for count in counts])
-        searches = {
-            fit: minimise(
-                points[fit].flatten(), TOLERANCE * classes * count.min(), STEEPEST * count.sum()
-            )
-            for fit, count in enumerate(counts)
-        }
-        for search in searches.values():
-            next(search)
-        converged = {}
-        while active := [fit for fit in searches if fit not in converged]:
-            loss = _Loss(
-                folds,
-                labels,
-                basis.astype(np.float32),
-                [team[fit] for fit in active],
-                [scalers[fit] for fit in active],
-            )
-            values, gradients = loss.objective(features, points[active])
+
+        def evaluate(
+            fits: list[int], points: np.ndarray
+        ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            held_out, own_scalers = [team[fit] for fit in fits], [scalers[fit] for fit in fits]
+            loss = _Loss(folds, labels, basis.astype(np.float32), held_out, own_scalers)
+            values, gradients = loss.objective(features, points.reshape(-1, *shape))
             slopes = gradients[..., :-1].astype(np.float32)
             whitened = gradients / features.rows
             whitened[..., :-1] = whiten(slopes.reshape(-1, features.width)).reshape(slopes.shape)
-            whitened = balance[active] @ whitened
-            for fit, value, gradient, steered in zip(
-                active, values, gradients, whitened, strict=True
-            ):
-                try:
-                    point = searches[fit].send((value, gradient.ravel(), steered.ravel()))
-                except StopIteration as stop:
-                    point, converged[fit] = stop.value
-                points[fit] = point.reshape(gradient.shape)
-        return [
-            Probe(scalers[fit], point[:, :-1], point[:, -1], 1 / C, converged[fit])
-            for fit, point in enumerate(points if classes == 2 else basis @ points)
-        ]
+            steered = balance[fits] @ whitened
+            return values, gradients.reshape(points.shape), steered.reshape(points.shape)
+
+        searches = [_search(count, basis, features.width) for count in counts]
+        probes = []
+        for scaler, (point, converged) in zip(
+            scalers, in_lockstep(searches, evaluate), strict=True
+        ):
+            fit = point.reshape(shape) if classes == 2 else basis @ point.reshape(shape)
+            probes.append(Probe(scaler, fit[:, :-1], fit[:, -1], 1 / C, converged))
+        return probes
 
     return features.in_teams(fit_team, folds.held_out, TEAM)
 
 
-def _start(counts: np.ndarray, basis: np.ndarray, width: int) -> np.ndarray:
-    """The best fit that ignores the features."""
+def _search(counts: np.ndarray, basis: np.ndarray, width: int) -> Search:
+    """One that starts from the best fit that ignores the features."""
     bias = np.log(counts / counts[0]) @ basis
-    return np.column_stack([np.zeros((len(bias), width)), bias])
+    start = np.column_stack([np.zeros((len(bias), width)), bias]).ravel()
+    return search(start, TOLERANCE * len(counts) * counts.min(), STEEPEST * counts.sum())
 
 
 def _balance(counts: np.ndarray, basis: np.ndarray, width: int) -> np.ndarray:
@@ -138,9 +125,7 @@ class _Loss:
             loss += ((np.log(total) - true_logits) * training).sum(axis=1, dtype=np.float64)
             shares *= (training / total)[:, None]
             shares[truth] -= training
-            residuals = self.basis.T @ shares
-            by_slopes += linalg.combine(residuals.reshape(fits * outputs, -1), values).reshape(
-                slopes.shape
-            )
-            by_bias += residuals.sum(axis=2)
+            residuals = (self.basis.T @ shares).reshape(fits * outputs, -1)
+            by_slopes += linalg.combine(residuals, values).reshape(slopes.shape)
+            by_bias += residuals.sum(axis=1).reshape(bias.shape)
         return loss, by_slopes, by_bias

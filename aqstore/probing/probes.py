@@ -59,7 +59,7 @@ class Probe:
             "scale": 1 / np.where(inverse > 0, inverse, 1),
             "coef": np.ascontiguousarray(self.weights),
             "intercept": np.ascontiguousarray(self.bias),
-            "penalty": np.array([self.penalty]),
+            "penalty": np.array([self.penalty], float),
         }
 
 

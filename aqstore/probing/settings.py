@@ -35,12 +35,6 @@ def choose_group(store: Store, given: str | None) -> str | None:
     return group and column_name(store.rows, group)
 
 
-def one_of(flag: str, given: str, choices: Sequence[str]) -> str:
-    if given not in choices:
-        raise AqstoreError(f"{flag} cannot be '{given}'. Choose from {listing(choices)}.")
-    return given
-
-
 def read_penalties(given: str | float | Iterable[float] | None) -> list[float] | None:
     if given is None:
         return None

@@ -48,7 +48,9 @@ def split_rows(
                 training &= ~mask
         else:
             other = open_store(test)
-            shared = [c for c in keeping if c.column in other.manifest.columns]
+            shared = [
+                c for c in keeping if c.column.lower() in map(str.lower, other.manifest.columns)
+            ]
             name = other.path.name + "'" * sum(key.startswith(other.path.name) for key in chosen)
             chosen[name] = other.filter(satisfying(other.rows, shared))
 

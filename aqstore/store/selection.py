@@ -30,6 +30,12 @@ def names(given: Names | None) -> tuple[str, ...]:
     return () if given is None else tuple(dict.fromkeys(given))
 
 
+def one_of(flag: str, given: str, choices: Sequence[str]) -> str:
+    if given not in choices:
+        raise AqstoreError(f"{flag} cannot be '{given}'. Choose from {listing(choices)}.")
+    return given
+
+
 def choose_layers(given: Layers | None, available: Sequence[int]) -> tuple[int, ...]:
     """Layers from `"0,4-8"` (inclusive) or numbers, in order; all of them for None."""
     if given is None:

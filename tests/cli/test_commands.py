@@ -85,7 +85,7 @@ def test_info_and_verify(extracted):
         ("probe", "no store under ./stores"),
         ("info nowhere", "not a store"),
         ("extract --model tiny --dataset absent.csv", "no such file"),
-        ("extract --model tiny --pool median", "no pool 'median'"),
+        ("extract --model tiny --pool median", "--pool cannot be 'median'"),
     ],
 )
 def test_a_mistake_is_one_line(arguments, message):

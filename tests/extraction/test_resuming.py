@@ -216,9 +216,9 @@ def test_provenance_names_no_path(extract, folder, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"pool": "median"}, "no pool 'median'"),
-        ({"pool": []}, "no pool"),
-        ({"site": "brain"}, "no site 'brain'"),
+        ({"pool": "median"}, "--pool cannot be 'median'"),
+        ({"pool": []}, "--pool cannot be"),
+        ({"site": "brain"}, "--site cannot be 'brain'"),
         ({"layers": "4"}, "no layer 4. The layers are 0-3"),
         ({"layers": "3-1"}, "Cannot read '3-1'"),
         ({"dtype": "int8"}, "--dtype"),
