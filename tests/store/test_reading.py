@@ -30,7 +30,7 @@ COLUMNS = pd.DataFrame(
         "share": np.float32(0.1) * (np.arange(50, dtype=np.float32) % 2),
         "some": pd.array([None] * 20 + [2**60 + 1] * 30, "Int64"),
         "kind": pd.Categorical(["a"] * 25 + ["b"] * 25),
-        "when": pd.Timestamp("2024-02-29"),
+        "when": pd.Timestamp("2024-02-29").as_unit("us"),
     }
 )
 
