@@ -101,7 +101,8 @@ class Score:
 
 
 def _some_lack_a_class(truth: np.ndarray, folds: list[np.ndarray]) -> bool:
-    return any(not np.bincount(truth[rows], minlength=truth.max() + 1).all() for rows in folds)
+    classes = truth.max() + 1
+    return any(not np.bincount(truth[rows], minlength=classes).all() for rows in folds)
 
 
 def score(

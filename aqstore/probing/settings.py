@@ -9,7 +9,7 @@ from aqstore.errors import AqstoreError, listing
 from aqstore.probing.folds import LEAVE_ONE_OUT, MOST_FOLDS
 from aqstore.store.manifest import Array
 from aqstore.store.reader import Store
-from aqstore.store.selection import Names, column_name, names
+from aqstore.store.selection import Names, column_name, comma_parts, names
 
 USUAL_TARGETS = ("score", "tier", "label")
 USUAL_GROUPS = ("word_id", "pair_id", "group")
@@ -38,9 +38,8 @@ def choose_group(store: Store, given: str | None) -> str | None:
 def read_penalties(given: str | float | Iterable[float] | None) -> list[float] | None:
     if given is None:
         return None
-    parts = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     try:
-        penalties = sorted({float(part) for part in ",".join(map(str, parts)).split(",")})
+        penalties = sorted({float(part) for part in comma_parts(given)})
     except ValueError:
         penalties = []
     if not penalties or not all(0 < penalty < math.inf for penalty in penalties):

@@ -30,6 +30,11 @@ def names(given: Names | None) -> tuple[str, ...]:
     return () if given is None else tuple(dict.fromkeys(given))
 
 
+def comma_parts(given: object) -> list[str]:
+    """A number, `"1,2"` or a list of either, as the text of each part."""
+    return ",".join(map(str, _as_list(given))).split(",")
+
+
 def one_of(flag: str, given: str, choices: Sequence[str]) -> str:
     if given not in choices:
         raise AqstoreError(f"{flag} cannot be '{given}'. Choose from {listing(choices)}.")
@@ -41,8 +46,7 @@ def choose_layers(given: Layers | None, available: Sequence[int]) -> tuple[int, 
     if given is None:
         return tuple(available)
     chosen: set[int] = set()
-    parts = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    for part in ",".join(map(str, parts)).split(","):
+    for part in comma_parts(given):
         match = re.fullmatch(r"\s*(\d+)(?:-(\d+))?\s*", part)
         if not match or int(match[1]) > int(match[2] or match[1]):
             raise AqstoreError(f"Cannot read '{part}' as layers. Write them like 0,4-8.")

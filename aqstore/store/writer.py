@@ -114,10 +114,9 @@ def writing(folder: Path, plan: Manifest) -> Iterator[tuple[Manifest, list[int]]
         try:
             yield manifest, missing
         except AqstoreError:
+            # With nothing stored, leave no recipe that would refuse the mended command.
             if not stored and not (folder / RECORDS).exists():
-                _clear(
-                    folder, manifest
-                )  # else the mended command would be refused as another recipe
+                _clear(folder, manifest)
             raise
         if not manifest.finished:
             _finish(folder, manifest)
