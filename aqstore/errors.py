@@ -1,6 +1,6 @@
 """The errors that aqstore raises on purpose. The CLI prints them without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class AqstoreError(Exception):
@@ -14,6 +14,20 @@ class DamagedStoreError(AqstoreError):
 
     def __str__(self) -> str:
         return "\n".join([*self.args, self.remedy])
+
+
+class NotFiniteError(AqstoreError):
+    """Activations hold NaN or infinity. `rows` are positions in the store; `array` is a name."""
+
+    def __init__(self, rows: Sequence[int], layer: int, array: str) -> None:
+        super().__init__(rows, layer, array)
+        self.rows, self.layer, self.array = rows, layer, array
+
+    def __str__(self) -> str:
+        return (
+            f"Activations are not finite at layer {self.layer} of {self.array}, in "
+            f"{row_numbers(self.rows)}. If they overflowed float16, start anew in float32."
+        )
 
 
 def listing(items: Iterable[object], limit: int = 12) -> str:

@@ -80,6 +80,7 @@ def _layer_table(sweep: list[Record]) -> Table:
 
 def print_info(summary: dict[str, Any]) -> None:
     origin, recipe = summary["provenance"], summary["recipe"] or {}
+    rows = f"{summary['rows']:,}" if summary["rows"] else "a stream of unknown length"
     lines = {
         "state": f"finished, {byte_size(summary['bytes'])}"
         if summary["finished"]
@@ -88,13 +89,20 @@ def print_info(summary: dict[str, Any]) -> None:
         "weights": recipe.get("weights"),
         "computed": recipe and f"in {recipe['dtype']} on {origin['device']}",
         "prompts": origin["dataset"],
-        "rows": f"{summary['rows']:,}, in segments of {summary['segment_rows']:,}",
+        "rows": f"{rows}, in segments of {summary['segment_rows']:,}",
+        "appended": "\n".join(
+            f"{part['rows']:,} rows of {part['dataset']}" for part in summary["appended"]
+        ),
+        "tokens": summary["tokens"] and f"{summary['tokens']:,}",
+        "truncated": recipe.get("truncate") and f"on the {recipe['truncate']}, where too long",
+        "role": recipe.get("role"),
         "columns": ", ".join(summary["columns"]),
         "targets": ", ".join(summary["targets"]),
         "group": summary["group"],
         "activations": "\n".join(
             f"site {array['site']}, pool {array['pool']}: "
             f"layers {layer_ranges(array['layers'])}, width {array['width']}"
+            + (f" in {array['heads']} heads" if array["heads"] else "")
             for array in summary["arrays"]
         ),
         "libraries": ", ".join(f"{name} {at}" for name, at in origin["libraries"].items()),

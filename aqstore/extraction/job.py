@@ -92,16 +92,17 @@ def extract(
     log.info(
         f"{checkpoint.name} on {plan.rows:,} rows of {prompts.name}: {recipe.dtype}, {device}."
     )
-    with writing(folder, plan.model_copy(update=remembered)) as (manifest, missing):
+    with writing(folder, plan.model_copy(update=remembered)) as draft:
+        manifest, missing, rows = draft.manifest, draft.missing, len(source.texts)
         spans = {number: manifest.span(number) for number in missing}
-        done = manifest.rows - sum(span.stop - span.start for span in spans.values())
+        done = rows - sum(span.stop - span.start for span in spans.values())
         if done:
-            log.info(f"{done:,} of {manifest.rows:,} rows are already stored.")
+            log.info(f"{done:,} of {rows:,} rows are already stored.")
         if missing:
             segments = (source.segment(number, span) for number, span in spans.items())
             with (
                 fastest_runner(runner(), batching) as fastest,
-                progress("Extracting", manifest.rows, "rows", done) as bar,
+                progress("Extracting", rows, "rows", done) as bar,
             ):
                 run_segments(fastest, segments, folder, manifest, bar.update)
     log.info("Store: %s", folder)

@@ -12,7 +12,7 @@ import numpy as np
 from aqstore.extraction.segments import SegmentInput
 from aqstore.models.runner import Pooled, Runner
 from aqstore.store.manifest import Manifest
-from aqstore.store.writer import write_segment
+from aqstore.store.segment_writer import write_segment
 
 BUFFER_BYTES = 2**30  # a segment larger than this waits on disk
 

@@ -12,6 +12,8 @@ from pydantic import BaseModel
 
 from aqstore.errors import DamagedStoreError
 
+MANIFEST = "manifest.json"
+
 
 class Frozen(BaseModel, frozen=True, extra="forbid"):
     """A piece of metadata, validated when it is read."""

@@ -13,11 +13,12 @@ import pandas as pd
 from aqstore.console import log
 from aqstore.errors import AqstoreError
 from aqstore.store import layout
-from aqstore.store.manifest import NAME, Manifest, Provenance
+from aqstore.store.manifest import NAME, TOKEN_POOL, Manifest, Provenance
 from aqstore.store.reader import Store, open_store
+from aqstore.store.segment_writer import write_segment
 from aqstore.store.selection import Names, column_name, names
 from aqstore.store.tables import ROWS, as_table
-from aqstore.store.writer import write_segment, writing
+from aqstore.store.writer import writing
 
 SEGMENT_BYTES = 128 * 2**20
 
@@ -48,6 +49,8 @@ def from_arrays(
     for name in (site, pool):
         if not re.fullmatch(NAME, name):
             raise AqstoreError(f"'{name}' cannot name a site or pool. Use letters and digits.")
+    if pool == TOKEN_POOL:
+        raise AqstoreError(f"The pool '{pool}' is for extracted tokens. Choose another `pool`.")
     rows = rows.reset_index([name for name in rows.index.names if name and name not in rows])
     if text_column is None and "text" in rows:
         text_column = "text"
@@ -72,13 +75,14 @@ def from_arrays(
     # Nothing identifies the array, so a half-written store could not be resumed: leave none.
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as scratch:
-        draft = Path(scratch) / folder.name
-        with writing(draft, plan) as (manifest, missing):
-            for number in missing:
-                span = manifest.span(number)
+        with writing(Path(scratch) / folder.name, plan) as draft:
+            for number in draft.missing:
+                span = plan.span(number)
                 values = np.asarray(array[:, span], np.float32)
-                write_segment(draft, manifest, number, {ROWS: table[span]}, {stored.name: values})
-        draft.replace(folder)
+                write_segment(
+                    draft.folder, plan, number, {ROWS: table[span]}, {stored.name: values}
+                )
+        draft.folder.replace(folder)
     return open_store(folder)
 
 

@@ -1,12 +1,16 @@
-"""How a new store is cut into segments and chunks."""
+"""How a new store is cut into segments and chunks, and the room that it needs."""
 
 import math
+import shutil
 from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
+from pathlib import Path
 
 from aqstore import __version__
-from aqstore.store.manifest import Array
+from aqstore.console import byte_size, log
+from aqstore.errors import AqstoreError
+from aqstore.store.manifest import TOKEN_POOL, Array, Manifest
 
 MOST_SEGMENTS = 1024  # bounds the number of files, however many rows there are
 CHUNK_BYTES = 256 * 1024  # the least that can be read, before compression
@@ -18,10 +22,41 @@ def segment_rows(rows: int, wanted: float) -> int:
     return 1 << max(4, least, round(math.log2(wanted)))
 
 
-def new_array(site: str, pool: str, layers: Sequence[int], width: int, segment_rows: int) -> Array:
+def new_array(
+    site: str,
+    pool: str,
+    layers: Sequence[int],
+    width: int,
+    segment_rows: int,
+    heads: int | None = None,
+) -> Array:
     fitting = max(1, CHUNK_BYTES // (4 * width))
     chunk_rows = min(segment_rows, 1 << fitting.bit_length() - 1)
-    return Array(site=site, pool=pool, layers=tuple(layers), width=width, chunk_rows=chunk_rows)
+    return Array(
+        site=site,
+        pool=pool,
+        layers=tuple(layers),
+        width=width,
+        chunk_rows=chunk_rows,
+        heads=heads,
+        ragged=pool == TOKEN_POOL,
+    )
+
+
+def most_bytes(plan: Manifest, tokens_per_row: float = 0.0, rows: int | None = None) -> int:
+    """The size of activations that do not compress: of `rows`, or of all the plan's known rows."""
+    each = sum(array.row_bytes * (tokens_per_row if array.ragged else 1) for array in plan.arrays)
+    return math.ceil(each * (rows or plan.rows or 0))
+
+
+def require_space(folder: Path, needed: int) -> None:
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise AqstoreError(
+            f"{folder} needs up to {byte_size(needed)} and its disk has {byte_size(free)} free. "
+            "Free some space, choose another --out, or keep fewer --layers or pools."
+        )
+    log.info("Size on disk: up to %s to write, %s free.", byte_size(needed), byte_size(free))
 
 
 _version = cache(version)  # each look-up searches the path

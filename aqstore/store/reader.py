@@ -13,9 +13,17 @@ from pandas.api.types import is_bool_dtype
 from aqstore.errors import AqstoreError, listing
 from aqstore.store.files import digest
 from aqstore.store.manifest import MANIFEST, Array, Manifest
-from aqstore.store.selection import Names, choose_layers, column, layer_ranges, matches, names
+from aqstore.store.selection import (
+    Names,
+    choose_layers,
+    column,
+    head_features,
+    layer_ranges,
+    matches,
+    names,
+)
 from aqstore.store.shards import Shard, Tile
-from aqstore.store.tables import ROWS, TOKEN_STATS, read_table, table_file
+from aqstore.store.tables import ROWS, TOKEN_STATS, Tables
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -30,7 +38,8 @@ class Store(PathLike[str]):
     def __init__(self, path: Path, manifest: Manifest) -> None:
         self.path = path.absolute()
         self.manifest = manifest
-        self.positions = np.arange(manifest.rows)
+        self.positions = np.arange(manifest.rows or 0)
+        self.tables = Tables.at(self.path, manifest.segments)
         self._tables: dict[str, pd.DataFrame] = {}  # shared with every selection from this store
 
     def __fspath__(self) -> str:
@@ -54,13 +63,13 @@ class Store(PathLike[str]):
     @property
     def token_stats(self) -> pd.DataFrame:
         """Each row's `token_count`, `last_token_id` and `last_token`."""
-        if table_file(TOKEN_STATS, 0) not in self.manifest.segments[0].files:
+        if not self.tables.has(TOKEN_STATS):
             raise AqstoreError(f"{self.path} was made from arrays, so it knows no tokens.")
         return self._table(TOKEN_STATS)
 
     def _table(self, name: str) -> pd.DataFrame:
         if name not in self._tables:
-            self._tables[name] = read_table(self.path, self.manifest.segments, name).to_pandas()
+            self._tables[name] = self.tables.joined(name).to_pandas()
         return self._tables[name].iloc[self.positions]
 
     def select(self, columns: Mapping[str, object] | None = None, /, **more: object) -> "Store":
@@ -81,7 +90,7 @@ class Store(PathLike[str]):
     @property
     def whole(self) -> "Store":
         """The store that this is a selection from."""
-        return self._at(np.arange(self.manifest.rows))
+        return self._at(np.arange(self.manifest.rows or 0))
 
     def _at(self, positions: np.ndarray) -> "Store":
         selection = copy.copy(self)
@@ -101,9 +110,9 @@ class Store(PathLike[str]):
         return found
 
     def activations(
-        self, layer: int, pool: str | None = None, site: str | None = None
+        self, layer: int, pool: str | None = None, site: str | None = None, head: int | None = None
     ) -> "da.Array":
-        """One layer as a lazy float32 array (row, feature)."""
+        """One layer as a lazy float32 array (row, feature), or one head's features of it."""
         import dask.array as da  # slow to import, and `aqstore info` needs none of it
 
         array, *others = self.arrays(site, pool)
@@ -119,7 +128,8 @@ class Store(PathLike[str]):
         name = "activations-" + digest(content.encode() + self.positions.tobytes())
         graph: dict[Any, Any] = {(name, n, 0): (Tile.read, tile) for n, tile in enumerate(tiles)}
         chunks = (tuple(map(len, tiles)), (array.width,))
-        return da.Array(graph, name, chunks, meta=np.empty((0, 0), np.float32))
+        values = da.Array(graph, name, chunks, meta=np.empty((0, 0), np.float32))
+        return values if head is None else values[:, head_features(array, head)]
 
     def tiles(self, array: Array, layer: int, tile_rows: int) -> list[Tile]:
         """A layer's rows in order, cut into tiles that know how to read themselves."""
@@ -135,9 +145,8 @@ class Store(PathLike[str]):
         return tiles
 
     def _shard(self, array: Array, layer: int, segment: int) -> Shard:
-        name = array.shard(layer, segment)
-        seal = self.manifest.segments[segment].files[name]
-        return Shard.of(self.path / name, seal, self.manifest, array)
+        name, record = array.shard(layer, segment), self.manifest.segments[segment]
+        return Shard.of(self.path, self.manifest, array, name, record)
 
 
 def open_store(store: str | PathLike[str]) -> Store:

@@ -17,6 +17,7 @@ from pandas.api.types import (
 )
 
 from aqstore.errors import AqstoreError, listing
+from aqstore.store.manifest import Array
 
 Where = str | Sequence[str] | Mapping[str, object]
 Layers = int | str | Iterable[int]
@@ -63,6 +64,15 @@ def layer_ranges(layers: Sequence[int]) -> str:
     """The inverse of `choose_layers`."""
     runs = np.split(np.array(layers), np.flatnonzero(np.diff(layers) != 1) + 1)
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def head_features(array: Array, head: int) -> slice:
+    if not array.heads:
+        raise AqstoreError(f"The site '{array.site}' has no heads. Extract with --site heads.")
+    if head not in range(array.heads):
+        raise AqstoreError(f"There is no head {head}. The heads are 0-{array.heads - 1}.")
+    size = array.width // array.heads
+    return slice(head * size, (head + 1) * size)
 
 
 def column_name(rows: pd.DataFrame, name: str) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 from numcodecs import Blosc
 
 from aqstore.store.files import Seal, digest, durable, open_sealed, read_checked
-from aqstore.store.manifest import Array, Manifest
+from aqstore.store.manifest import Array, Manifest, Segment
 
 BLOSC = Blosc(cname="lz4", clevel=5, shuffle=Blosc.SHUFFLE)
 DIGEST_BYTES, INDEX_BYTES, CRC_BYTES = 16, 16, 4
@@ -25,9 +25,9 @@ def _with_crc(content: bytes) -> bytes:
     return content + google_crc32c.value(content).to_bytes(CRC_BYTES, "little")
 
 
-def write_shard(path: Path, values: np.ndarray, chunk_rows: int, segment_rows: int) -> Seal:
-    """Write (row, feature) values, at most `segment_rows` of them."""
-    index = np.full((segment_rows // chunk_rows, 2), ABSENT, "<u8")
+def write_shard(path: Path, values: np.ndarray, chunk_rows: int, slots: int) -> Seal:
+    """Write (row, feature) values, as at most `slots` chunks."""
+    index = np.full((slots, 2), ABSENT, "<u8")
     digests = b""
     with durable(path) as file:
         for number, start in enumerate(range(0, len(values), chunk_rows)):
@@ -54,9 +54,11 @@ class Shard:
     chunk_count: int
 
     @classmethod
-    def of(cls, path: Path, seal: Seal, manifest: Manifest, array: Array) -> "Shard":
-        chunk_count = manifest.segment_rows // array.chunk_rows
-        return cls(path, seal, array.width, array.chunk_rows, chunk_count)
+    def of(
+        cls, folder: Path, manifest: Manifest, array: Array, name: str, segment: Segment
+    ) -> "Shard":
+        slots = array.slots(manifest.segment_rows, segment.tokens)
+        return cls(folder / name, segment.files[name], array.width, array.chunk_rows, slots)
 
     def chunks(self, numbers: np.ndarray) -> Iterator[bytes]:
         """The stored bytes of some chunks, each checked."""

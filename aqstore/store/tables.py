@@ -1,9 +1,11 @@
 """What is known of each row besides its activations, as one Parquet file per segment."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,8 +13,9 @@ import pyarrow.parquet as pq
 from aqstore.errors import AqstoreError, listing
 from aqstore.store.files import Seal, read_sealed, write_sealed
 from aqstore.store.manifest import Segment
+from aqstore.store.schemas import conform, joint_schema
 
-ROWS, TOKEN_STATS = "_rows", "_token_stats"
+TABLES = ROWS, TOKEN_STATS, TOKENS = "_rows", "_token_stats", "_tokens"
 
 
 def as_table(frame: pd.DataFrame) -> pa.Table:
@@ -53,9 +56,34 @@ def write_table(path: Path, table: pa.Table) -> Seal:
     return write_sealed(path, _parquet(table))
 
 
-def read_table(folder: Path, segments: Sequence[Segment], table: str) -> pa.Table:
-    parts = []
-    for number, segment in enumerate(segments):
-        name = table_file(table, number)
-        parts.append(_parse(read_sealed(folder / name, segment.files[name])))
-    return pa.concat_tables(parts)
+def token_rows(tables: Mapping[str, pa.Table]) -> np.ndarray:
+    """For each token of a segment, its row there."""
+    counts = tables[TOKEN_STATS]["token_count"].to_numpy()
+    return np.repeat(np.arange(len(counts)), counts)
+
+
+@dataclass(frozen=True)
+class Tables:
+    """Checked reads of the segments' tables. Each segment has its folder, as some may be staged."""
+
+    folders: Sequence[Path]
+    segments: Sequence[Segment]
+
+    @classmethod
+    def at(cls, folder: Path, segments: Sequence[Segment]) -> "Tables":
+        return cls([folder] * len(segments), segments)
+
+    def has(self, table: str) -> bool:
+        return table_file(table, 0) in self.segments[0].files
+
+    def read(self, table: str, segment: int) -> pa.Table:
+        name = table_file(table, segment)
+        return _parse(read_sealed(self.folders[segment] / name, self.segments[segment].files[name]))
+
+    def each(self, table: str) -> Iterator[pa.Table]:
+        return (self.read(table, segment) for segment in range(len(self.segments)))
+
+    def joined(self, table: str) -> pa.Table:
+        parts = list(self.each(table))
+        schema = joint_schema(lambda: parts)
+        return pa.concat_tables(conform(part, schema) for part in parts)

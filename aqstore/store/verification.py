@@ -27,10 +27,11 @@ def segment_faults(
 ) -> Iterator[DamagedStoreError]:
     unchecked = dict(segment.files)
     for array in manifest.arrays:
-        chunks = np.arange(-(-segment.rows // array.chunk_rows))
+        chunks = np.arange(array.slots(segment.rows, segment.tokens))
         for layer in array.layers:
             name = array.shard(layer, number)
-            shard = Shard.of(folder / name, unchecked.pop(name), manifest, array)
+            shard = Shard.of(folder, manifest, array, name, segment)
+            del unchecked[name]
             try:
                 for _ in shard.chunks(chunks):
                     pass
@@ -44,7 +45,7 @@ def verify(store: str | PathLike[str]) -> int:
     opened = open_store(store)
     folder, manifest = opened.path, opened.manifest
     faults = list(file_faults(folder, manifest.files))
-    with progress("Verifying", manifest.rows, "rows") as bar:
+    with progress("Verifying", len(opened.whole), "rows") as bar:
         for number, segment in enumerate(manifest.segments):
             faults += segment_faults(folder, manifest, number, segment)
             bar.update(segment.rows)

@@ -1,27 +1,28 @@
-"""Write a store one segment at a time, so that any interruption can be resumed."""
+"""Own a store while its segments are written, so that any interruption can be resumed."""
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
-from filelock import FileLock, Timeout
-from pydantic import ValidationError
-
-from aqstore.console import byte_size, log
-from aqstore.errors import AqstoreError, row_numbers
-from aqstore.store.files import commit, sync_folders, write_sealed
-from aqstore.store.manifest import MANIFEST, Manifest, Recipe, Segment
-from aqstore.store.shards import write_shard
-from aqstore.store.tables import ROWS, read_table, table_file, write_table
+from aqstore.console import log
+from aqstore.errors import AqstoreError
+from aqstore.store import layout
+from aqstore.store.files import sync_folders, write_sealed
+from aqstore.store.journal import LOCK, owning
+from aqstore.store.manifest import FORMAT_VERSION, MANIFEST, RAGGED, Manifest, Recipe, Segment
+from aqstore.store.segment_writer import (
+    RECORDS,
+    other_length,
+    read_records,
+    record_path,
+    save_record,
+)
+from aqstore.store.tables import TABLES, Tables
 from aqstore.store.verification import file_faults, segment_faults
-from aqstore.store.zarr_view import zarr_files
-
-LOCK = ".lock"
-RECORDS = "_records"
+from aqstore.store.zarr_view import ZarrView
 
 
 def existing_manifest(folder: Path) -> Manifest | None:
@@ -44,134 +45,134 @@ def require_recipe(folder: Path, stored: Manifest, recipe: Recipe | None) -> Non
         )
 
 
-def write_segment(
-    folder: Path,
-    manifest: Manifest,
-    number: int,
-    tables: Mapping[str, pa.Table],
-    activations: Mapping[str, np.ndarray],
-) -> None:
-    """Write one segment from (layer, row, feature) values by array name.
+@dataclass
+class Draft:
+    """The rows that a recipe makes, and which of their segments are written and checked.
 
-    Segments share no file, so any number of processes may each write their own, with no lock.
+    Rows that were appended later are no part of it. A stream's `manifest.rows` is None until the
+    store has been finished once; from then on its length is fixed.
     """
-    files = {}
-    for array in manifest.arrays:
-        for layer, values in zip(array.layers, activations[array.name], strict=True):
-            if not (finite := np.isfinite(values)).all():
-                rows = np.flatnonzero(~finite.all(axis=1)) + manifest.span(number).start
-                raise AqstoreError(
-                    f"Activations are not finite at layer {layer} of {array.name}, in "
-                    f"{row_numbers(rows)}. If they overflowed float16, start anew in float32."
-                )
-            name = array.shard(layer, number)
-            files[name] = write_shard(
-                folder / name, values, array.chunk_rows, manifest.segment_rows
-            )
-    for kind, table in tables.items():
-        name = table_file(kind, number)
-        files[name] = write_table(folder / name, table)
-    sync_folders(folder, files)
-    _save_record(folder, number, Segment(rows=len(tables[ROWS]), files=files))
 
+    folder: Path
+    manifest: Manifest
+    whole: dict[int, Segment]
 
-def _save_record(folder: Path, number: int, segment: Segment) -> None:
-    commit(folder, f"{RECORDS}/{number}.json", segment.model_dump_json())
+    @property
+    def missing(self) -> list[int]:
+        """The segments to write, by this process or others. A stream cannot tell."""
+        return [number for number in range(self.manifest.segment_count) if number not in self.whole]
 
-
-def _record(folder: Path, manifest: Manifest, number: int) -> Segment | None:
-    if manifest.finished:
-        return manifest.segments[number]
-    try:
-        return Segment.model_validate_json((folder / RECORDS / f"{number}.json").read_bytes())
-    except (FileNotFoundError, ValidationError):
-        return None
+    def close_stream(self, rows: int) -> None:
+        """Say how long the stream was. Segments beyond its end are dropped."""
+        if not rows:
+            raise AqstoreError("The stream has no rows. Check --dataset and --limit.")
+        if self.manifest.rows not in (None, rows):
+            raise other_length(self.folder, self.manifest)
+        self.manifest = self.manifest.model_copy(update={"rows": rows})
 
 
 @contextmanager
-def writing(folder: Path, plan: Manifest) -> Iterator[tuple[Manifest, list[int]]]:
-    """Own the store at `folder`: start or resume it, and finish it on the way out.
-
-    Yields the manifest in force and the segments that must be written, by this process or others.
-    """
+def writing(folder: Path, plan: Manifest, tokens_per_row: float = 0.0) -> Iterator[Draft]:
+    """Own the store at `folder`: start, resume or repair it, and finish it on the way out."""
     existing_manifest(folder)  # refuse a stranger's folder before putting a lock in it
-    with _lock(folder):
+    with owning(folder):
         if stored := existing_manifest(folder):
             require_recipe(folder, stored, plan.recipe)
-        manifest = stored or plan
+        manifest = (stored or plan).model_copy(
+            update={"targets": plan.targets, "group": plan.group}
+        )
         whole = _whole_segments(folder, manifest) if stored else {}
-        missing = [number for number in range(manifest.segment_count) if number not in whole]
-        if missing:
-            _require_space(folder, manifest, missing)
-        if manifest.finished and (missing or any(file_faults(folder, manifest.files))):
+        lacking = [manifest.span(n) for n in range(manifest.segment_count) if n not in whole]
+        _require_recomputable(folder, manifest, lacking)
+        if rows := sum(span.stop - span.start for span in lacking):
+            layout.require_space(folder, layout.most_bytes(manifest, tokens_per_row, rows))
+        if manifest.finished and (lacking or any(file_faults(folder, manifest.files))):
             log.info("Repairing %s: some of its files are damaged.", folder)
-            for number, segment in whole.items():
-                _save_record(folder, number, segment)
             manifest = manifest.model_copy(update={"finished": False, "segments": (), "files": {}})
-        manifest = manifest.model_copy(update={"targets": plan.targets, "group": plan.group})
+        if not manifest.finished:
+            _keep_records(folder, whole)
         if manifest != stored:
             manifest.save(folder)
+        draft = _draft(folder, manifest, whole)
         try:
-            yield manifest, missing
+            yield draft
         except AqstoreError:
             # With nothing stored, leave no recipe that would refuse the mended command.
             if not stored and not (folder / RECORDS).exists():
-                _clear(folder, manifest)
+                _prune(folder, manifest)
+                (folder / MANIFEST).unlink()
             raise
         if not manifest.finished:
-            _finish(folder, manifest)
+            _finish(folder, manifest if manifest.rows else draft.manifest)
         shutil.rmtree(folder / RECORDS, ignore_errors=True)
     os.utime(folder)  # the store last asked for is the newest, even if it was already whole
 
 
-@contextmanager
-def _lock(folder: Path) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(folder / LOCK).acquire(blocking=False)
-    except Timeout:
-        raise AqstoreError(
-            f"Another process is writing {folder}. Wait for it, or choose another --out."
-        ) from None
-    with held:
-        yield
-
-
-def _clear(folder: Path, manifest: Manifest) -> None:
-    for array in manifest.arrays:
-        shutil.rmtree(folder / array.name, ignore_errors=True)
-    (folder / MANIFEST).unlink()
-
-
 def _whole_segments(folder: Path, manifest: Manifest) -> dict[int, Segment]:
+    claimed = dict(enumerate(manifest.segments)) if manifest.finished else read_records(folder)
     return {
         number: segment
-        for number in range(manifest.segment_count)
-        if (segment := _record(folder, manifest, number))
-        and not any(segment_faults(folder, manifest, number, segment))
+        for number, segment in claimed.items()
+        if not any(segment_faults(folder, manifest, number, segment))
     }
 
 
-def _require_space(folder: Path, manifest: Manifest, missing: list[int]) -> None:
-    row_bytes = sum(array.row_bytes for array in manifest.arrays)
-    needed = row_bytes * sum(span.stop - span.start for span in map(manifest.span, missing))
-    free = shutil.disk_usage(folder).free
-    if needed > free:
+def _require_recomputable(folder: Path, manifest: Manifest, lacking: list[slice]) -> None:
+    if manifest.appended and lacking and lacking[-1].stop > manifest.first_rows:
         raise AqstoreError(
-            f"{folder} needs up to {byte_size(needed)} and its disk has {byte_size(free)} free. "
-            "Free some space, choose another --out, or keep fewer --layers or pools."
+            f"{folder} is damaged in rows that were appended to it, which this command cannot "
+            "compute. Nothing was changed; `aqstore verify` names the files. Restore them from a "
+            "copy, or extract and append anew with another --out."
         )
-    log.info("Size on disk: up to %s to write, %s free.", byte_size(needed), byte_size(free))
+
+
+def _keep_records(folder: Path, whole: dict[int, Segment]) -> None:
+    """Leave records of these segments, and of no others."""
+    recorded = read_records(folder)
+    for number in recorded.keys() - whole.keys():
+        record_path(folder, number).unlink()
+    for number, segment in whole.items():
+        if recorded.get(number) != segment:
+            save_record(folder, number, segment)
+
+
+def _draft(folder: Path, manifest: Manifest, whole: dict[int, Segment]) -> Draft:
+    if manifest.appended:
+        manifest = manifest.model_copy(update={"rows": manifest.first_rows})
+        spans = {n: manifest.span(n) for n in range(manifest.segment_count) if n in whole}
+        whole = {
+            n: whole[n].model_copy(update={"rows": s.stop - s.start}) for n, s in spans.items()
+        }
+    return Draft(folder, manifest, whole)
 
 
 def _finish(folder: Path, manifest: Manifest) -> None:
-    segments = []
+    if manifest.rows is None:
+        raise ValueError("the stream was not closed")
+    records, segments = read_records(folder), []
     for number in range(manifest.segment_count):
-        if (segment := _record(folder, manifest, number)) is None:
+        span = manifest.span(number)
+        if number not in records or records[number].rows != span.stop - span.start:
             raise AqstoreError(f"{folder} lacks segment {number}. Run the same command again.")
-        segments.append(segment)
-    contents = zarr_files(manifest, read_table(folder, segments, ROWS))
-    files = {name: write_sealed(folder / name, content) for name, content in contents.items()}
+        segments.append(records[number])
+    manifest = manifest.model_copy(update={"segments": tuple(segments)})
+    view = ZarrView(manifest, Tables.at(folder, segments))
+    files = {name: write_sealed(folder / name, content) for name, content in view.files()}
     sync_folders(folder, files)
-    done = {"finished": True, "segments": tuple(segments), "files": files}
-    manifest.model_copy(update=done).save(folder)
+    done = {"version": FORMAT_VERSION, "finished": True, "columns": view.columns, "files": files}
+    manifest = manifest.model_copy(update=done)
+    _prune(folder, manifest)
+    manifest.save(folder)
+
+
+def _prune(folder: Path, manifest: Manifest) -> None:
+    """Remove what earlier runs left in the store's own folders, where Zarr would read it."""
+    sealed = manifest.seals
+    own = {RAGGED, *TABLES, *(array.name for array in manifest.arrays)}
+    for top in own | {name.partition("/")[0] for name in manifest.files}:
+        for parent, _, names in os.walk(folder / top, topdown=False):
+            for path in (Path(parent, name) for name in names):
+                if path.relative_to(folder).as_posix() not in sealed:
+                    path.unlink()
+            if not any(Path(parent).iterdir()):
+                Path(parent).rmdir()

@@ -79,7 +79,7 @@ def test_a_killed_process_leaves_no_lock_and_resumes(extract, folder, writes):
     ROWS.to_parquet("rows.parquet")
     script = f"""
 import os, signal, aqstore
-from aqstore.store import layout, writer
+from aqstore.store import layout, segment_writer as writer
 layout.segment_rows, write = lambda *_: 16, writer.write_table
 def dying(path, table):
     if path.stem == "2":

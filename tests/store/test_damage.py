@@ -97,7 +97,7 @@ def rewrite(store, change, reseal):
     ("change", "reseal", "message"),
     [
         (lambda m: m["arrays"][0].update(layers=[1, 0]), False, "manifest.json has been altered"),
-        (lambda m: m.update(version=2), False, "Upgrade aqstore"),
+        (lambda m: m.update(version=3), False, "Upgrade aqstore"),
         (lambda m: m.update(format="other"), False, "not a store"),
         (lambda m: m["files"].update({"../x": {"size": 1, "digest": ""}}), True, "invalid"),
         (lambda m: m["segments"].pop(), True, "invalid"),

@@ -17,8 +17,9 @@ from hypothesis import strategies as st
 import aqstore
 from aqstore import AqstoreError
 from aqstore.store import layout
+from aqstore.store.segment_writer import write_segment
 from aqstore.store.tables import ROWS, as_table
-from aqstore.store.writer import write_segment, writing
+from aqstore.store.writer import writing
 
 VALUES = np.random.default_rng(0).normal(size=(3, 50, 32)).astype(np.float32)
 COLUMNS = pd.DataFrame(
@@ -206,13 +207,13 @@ def test_several_processes_write_one_store(store):
     plan = store.manifest.model_copy(update={"finished": False, "segments": (), "files": {}})
     folder, table = Path("shared.zarr").absolute(), as_table(COLUMNS)
     with (
-        writing(folder, plan) as (manifest, missing),
+        writing(folder, plan) as draft,
         ProcessPoolExecutor(2, get_context("spawn")) as processes,
     ):
-        for number in reversed(missing):
-            span = manifest.span(number)
+        for number in reversed(draft.missing):
+            span = plan.span(number)
             contents = {ROWS: table[span]}, {"resid_last": VALUES[:, span]}
-            processes.submit(write_segment, folder, manifest, number, *contents)
+            processes.submit(write_segment, folder, plan, number, *contents)
     assert aqstore.open(folder).manifest.digest == store.manifest.digest
 
 
