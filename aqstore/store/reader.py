@@ -11,7 +11,6 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype
 
 from aqstore.errors import AqstoreError, listing
-from aqstore.store.files import digest
 from aqstore.store.manifest import MANIFEST, Array, Manifest
 from aqstore.store.selection import (
     Names,
@@ -22,8 +21,8 @@ from aqstore.store.selection import (
     matches,
     names,
 )
-from aqstore.store.shards import Shard, Tile
-from aqstore.store.tables import ROWS, TOKEN_STATS, Tables
+from aqstore.store.shards import Shard, Tile, lazy_array
+from aqstore.store.tables import ROWS, TOKEN_STATS, TOKENS, Tables
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -40,7 +39,8 @@ class Store(PathLike[str]):
         self.manifest = manifest
         self.positions = np.arange(manifest.rows or 0)
         self.tables = Tables.at(self.path, manifest.segments)
-        self._tables: dict[str, pd.DataFrame] = {}  # shared with every selection from this store
+        self._arrays = manifest.arrays
+        self._cache: dict[str, Any] = {}  # shared with every selection from this store
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -51,7 +51,7 @@ class Store(PathLike[str]):
     def __repr__(self) -> str:
         arrays = ", ".join(
             f"{array.name} (layers {layer_ranges(array.layers)}, width {array.width})"
-            for array in self.manifest.arrays
+            for array in self._arrays
         )
         return f"<Store {self.path.name}: {len(self):,} rows; {arrays}>"
 
@@ -62,15 +62,41 @@ class Store(PathLike[str]):
 
     @property
     def token_stats(self) -> pd.DataFrame:
-        """Each row's `token_count`, `last_token_id` and `last_token`."""
+        """Each row's `token_count`, `last_token_id`, `last_token` and any `truncated`."""
         if not self.tables.has(TOKEN_STATS):
             raise AqstoreError(f"{self.path} was made from arrays, so it knows no tokens.")
         return self._table(TOKEN_STATS)
 
     def _table(self, name: str) -> pd.DataFrame:
-        if name not in self._tables:
-            self._tables[name] = self.tables.joined(name).to_pandas()
-        return self._tables[name].iloc[self.positions]
+        if name not in self._cache:
+            self._cache[name] = self._read(name)
+        return self._cache[name].iloc[self.positions]
+
+    def _read(self, table: str) -> pd.DataFrame:
+        return self.tables.joined(table).to_pandas()
+
+    @property
+    def tokens(self) -> "Store":
+        """These rows' tokens, as the rows of a store that has only the pool `tokens`."""
+        from aqstore.store.tokens import TokenStore  # a subclass, so it imports this module
+
+        if not self.manifest.ragged:
+            raise AqstoreError(f"{self.path.name} has no pool 'tokens'. Extract with that --pool.")
+        if TOKENS not in self._cache:
+            self._cache[TOKENS] = TokenStore(self.whole)
+        return self._cache[TOKENS]._at(self._token_positions())
+
+    def _token_positions(self) -> np.ndarray:
+        counts = self.whole.token_stats["token_count"].to_numpy(np.int64)
+        ends, counts = np.cumsum(counts)[self.positions], counts[self.positions]
+        return np.arange(counts.sum()) + np.repeat(ends - np.cumsum(counts), counts)
+
+    @property
+    def pooled(self) -> "Store":
+        """The same rows, with only the arrays that have one vector for each."""
+        selection = self._at(self.positions)
+        selection._arrays = tuple(array for array in self._arrays if not array.ragged)
+        return selection
 
     def select(self, columns: Mapping[str, object] | None = None, /, **more: object) -> "Store":
         """The rows where each named column holds the value given, or one of the values."""
@@ -99,7 +125,7 @@ class Store(PathLike[str]):
 
     def arrays(self, site: Names | None = None, pool: Names | None = None) -> list[Array]:
         """The stored arrays of these sites and pools; all of them by default."""
-        found = list(self.manifest.arrays)
+        found = list(self._arrays)
         for axis, wanted in (("site", names(site)), ("pool", names(pool))):
             stored = names([getattr(array, axis) for array in found])
             if absent := [name for name in wanted if name not in stored]:
@@ -112,9 +138,10 @@ class Store(PathLike[str]):
     def activations(
         self, layer: int, pool: str | None = None, site: str | None = None, head: int | None = None
     ) -> "da.Array":
-        """One layer as a lazy float32 array (row, feature), or one head's features of it."""
-        import dask.array as da  # slow to import, and `aqstore info` needs none of it
+        """One layer as a lazy float32 array (row, feature), or one head's features of it.
 
+        The pool `tokens` gives (token, feature): the rows' tokens end to end.
+        """
         array, *others = self.arrays(site, pool)
         if others:
             choices = listing(f"site={a.site!r} pool={a.pool!r}" for a in (array, *others))
@@ -122,27 +149,27 @@ class Store(PathLike[str]):
         layer, *more = choose_layers(layer, array.layers)
         if more:
             raise AqstoreError("`activations` gives one layer at a time. Name one.")
-        tiles = self.tiles(array, layer, max(1, TILE_BYTES // (4 * array.width)))
-        # Dask caches by name, so the name holds the content and not only the place.
-        content = repr([(s.path, s.seal.digest) for tile in tiles for s, _ in tile.pieces])
-        name = "activations-" + digest(content.encode() + self.positions.tobytes())
-        graph: dict[Any, Any] = {(name, n, 0): (Tile.read, tile) for n, tile in enumerate(tiles)}
-        chunks = (tuple(map(len, tiles)), (array.width,))
-        values = da.Array(graph, name, chunks, meta=np.empty((0, 0), np.float32))
+        values = lazy_array(self.tiles(array, layer, max(1, TILE_BYTES // (4 * array.width))))
         return values if head is None else values[:, head_features(array, head)]
 
     def tiles(self, array: Array, layer: int, tile_rows: int) -> list[Tile]:
         """A layer's rows in order, cut into tiles that know how to read themselves."""
-        tiles = []
-        for start in range(0, max(1, len(self)), tile_rows):
-            positions = self.positions[start : start + tile_rows]
-            segments, rows = np.divmod(positions, self.manifest.segment_rows)
+        lines, tiles = self._lines(array), []
+        sizes = [part.tokens if array.ragged else part.rows for part in self.manifest.segments]
+        firsts = np.cumsum([0, *sizes])
+        for start in range(0, max(1, len(lines)), tile_rows):
+            positions = lines[start : start + tile_rows]
+            segments = np.searchsorted(firsts, positions, side="right") - 1
             pieces = tuple(
-                (self._shard(array, layer, number), rows[segments == number])
+                (self._shard(array, layer, number), positions[segments == number] - firsts[number])
                 for number in np.unique(segments).tolist()
             )
             tiles.append(Tile(array.width, pieces))
         return tiles
+
+    def _lines(self, array: Array) -> np.ndarray:
+        """Where these rows lie in an array."""
+        return self._token_positions() if array.ragged else self.positions
 
     def _shard(self, array: Array, layer: int, segment: int) -> Shard:
         name, record = array.shard(layer, segment), self.manifest.segments[segment]

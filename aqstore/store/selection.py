@@ -22,6 +22,7 @@ from aqstore.store.manifest import Array
 Where = str | Sequence[str] | Mapping[str, object]
 Layers = int | str | Iterable[int]
 Names = str | Iterable[str]
+FAULTS = "faults"  # in a frame's attrs: why each column that it should have could not be made
 
 
 def names(given: Names | None) -> tuple[str, ...]:
@@ -77,10 +78,14 @@ def head_features(array: Array, head: int) -> slice:
 
 def column_name(rows: pd.DataFrame, name: str) -> str:
     """The column's own name. Case matters only where two columns differ by nothing else."""
-    alike = [own for own in map(str, rows) if own.strip().lower() == str(name).strip().lower()]
+    faults = rows.attrs.get(FAULTS, {})
+    known = [*map(str, rows), *faults]
+    alike = [own for own in known if own.strip().lower() == str(name).strip().lower()]
     if name not in alike and len(alike) != 1:
-        raise AqstoreError(f"There is no column '{name}'. The columns are {listing(rows, 40)}.")
-    return name if name in alike else alike[0]
+        raise AqstoreError(f"There is no column '{name}'. The columns are {listing(known, 40)}.")
+    if (name := name if name in alike else alike[0]) in faults:
+        raise AqstoreError(faults[name])
+    return name
 
 
 def column(rows: pd.DataFrame, name: str) -> pd.Series:

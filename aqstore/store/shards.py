@@ -5,9 +5,10 @@ chunk from an empty one. Zarr lets a shard hold bytes that its index skips, and 
 there, so the manifest needs one digest per shard and a range read is still checked.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import google_crc32c
 import numpy as np
@@ -15,6 +16,9 @@ from numcodecs import Blosc
 
 from aqstore.store.files import Seal, digest, durable, open_sealed, read_checked
 from aqstore.store.manifest import Array, Manifest, Segment
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 BLOSC = Blosc(cname="lz4", clevel=5, shuffle=Blosc.SHUFFLE)
 DIGEST_BYTES, INDEX_BYTES, CRC_BYTES = 16, 16, 4
@@ -96,10 +100,22 @@ class Tile:
     def __len__(self) -> int:
         return sum(len(rows) for _, rows in self.pieces)
 
-    def read(self) -> np.ndarray:
-        out = np.empty((len(self), self.width), "<f4")
+    def read(self, out: np.ndarray | None = None) -> np.ndarray:
+        out = np.empty((len(self), self.width), "<f4") if out is None else out
         start = 0
         for shard, rows in self.pieces:
             shard.read(rows, out[start : start + len(rows)])
             start += len(rows)
         return out
+
+
+def lazy_array(tiles: Sequence[Tile]) -> "da.Array":
+    """The tiles end to end."""
+    import dask.array as da  # slow to import, and `aqstore info` needs none of it
+
+    # Dask caches by name, so the name holds the content and not only the place.
+    content = [[(s.path, s.seal.digest, digest(r.tobytes())) for s, r in t.pieces] for t in tiles]
+    name = "activations-" + digest(repr([tiles[0].width, content]).encode())
+    graph: dict[Any, Any] = {(name, n, 0): (Tile.read, tile) for n, tile in enumerate(tiles)}
+    chunks = (tuple(map(len, tiles)), (tiles[0].width,))
+    return da.Array(graph, name, chunks, meta=np.empty((0, 0), np.float32))
