@@ -1,7 +1,7 @@
 """One table from segments that differ in their columns and types, with no value lost."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,6 +48,11 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
         for column in schema
     ]
     return pa.table(columns, schema=schema)
+
+
+def join(tables: Sequence[pa.Table]) -> pa.Table:
+    schema = joint_schema(lambda: tables)
+    return pa.concat_tables(conform(table, schema) for table in tables)
 
 
 def as_text(value: object) -> str:

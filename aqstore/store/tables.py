@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from aqstore.errors import AqstoreError, listing
 from aqstore.store.files import Seal, read_sealed, write_sealed
 from aqstore.store.manifest import Segment
-from aqstore.store.schemas import conform, joint_schema
+from aqstore.store.schemas import join
 
 TABLES = ROWS, TOKEN_STATS, TOKENS = "_rows", "_token_stats", "_tokens"
 
@@ -84,6 +84,4 @@ class Tables:
         return (self.read(table, segment) for segment in range(len(self.segments)))
 
     def joined(self, table: str) -> pa.Table:
-        parts = list(self.each(table))
-        schema = joint_schema(lambda: parts)
-        return pa.concat_tables(conform(part, schema) for part in parts)
+        return join(list(self.each(table)))

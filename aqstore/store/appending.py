@@ -1,0 +1,174 @@
+"""Add rows to a finished store. They are first extracted into a store of their own."""
+
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from os import PathLike
+from pathlib import Path
+
+import pyarrow as pa
+
+from aqstore.console import log, progress
+from aqstore.errors import AqstoreError, listing
+from aqstore.store import layout
+from aqstore.store.files import Seal, digest_of, sync_folders, write_sealed
+from aqstore.store.journal import PENDING, STAGING, complete, drop_staging, owning
+from aqstore.store.manifest import FORMAT_VERSION, Manifest
+from aqstore.store.pieces import Origin, copy_segment
+from aqstore.store.recipe import STREAM, Part, Recipe, changed_columns
+from aqstore.store.renumbering import renumbering
+from aqstore.store.schemas import conform, joint_schema
+from aqstore.store.segment_writer import RECORDS, read_records
+from aqstore.store.tables import Tables
+from aqstore.store.zarr_view import ZarrView
+
+
+def staging(folder: Path) -> Path:
+    """Where the new rows are extracted: inside the store, and no part of it."""
+    return folder / STAGING
+
+
+def require_appendable(
+    folder: Path, stored: Manifest, recipe: Recipe, columns: Iterable[str], text_column: str | None
+) -> None:
+    """Refuse rows that would not mean what the stored ones do."""
+    if not stored.finished:
+        raise AqstoreError(f"{folder} is unfinished. Resume its `aqstore extract`, then append.")
+    if stored.recipe is None:
+        raise AqstoreError(
+            f"{folder} was made from arrays, so nothing shows that this model would give the same "
+            "values. Choose another --out."
+        )
+    faults = list(stored.recipe.method_differences(recipe))
+    if text_column != stored.text_column:
+        faults.append(f"the text column (stored {stored.text_column}, asked {text_column})")
+    columns = list(columns)
+    if extra := [name for name in columns if name not in stored.columns]:
+        faults.append(f"columns that the store lacks ({listing(extra)})")
+    absent = [name for name in stored.columns if name not in columns]
+    if absent and recipe.prompts != STREAM:  # in a stream they may yet show up
+        faults.append(f"columns that they lack ({listing(absent)})")
+    if faults:
+        raise AqstoreError(
+            f"The new rows differ from those of {folder} in {'; '.join(faults)}. "
+            "Make them match, or choose another --out."
+        )
+
+
+def already_holds(stored: Manifest, recipe: Recipe | Part) -> bool:
+    """Whether a recipe's rows are in the store. Of a stream, only `append` can tell."""
+    parts: list[Recipe | Part | None] = [stored.recipe, *stored.appended]
+    for part in parts:
+        if part and part.prompts == recipe.prompts != STREAM:
+            if changed := changed_columns(part.columns, recipe.columns):
+                raise AqstoreError(
+                    f"The store already has these prompts, with other values of {listing(changed)}"
+                    ". Appending would repeat them. Choose another --out."
+                )
+            return True
+    return False
+
+
+def append(folder: Path, staged: str | PathLike[str], templates: Sequence[str] = ()) -> None:
+    """Put the rows of the finished store `staged` after those of `folder`, and remove staging.
+
+    Give the `templates` if the rows came from a lexicon, so that its ids are renumbered. An
+    interruption leaves the old store or the new one, and the same call again finishes the job.
+    """
+    Manifest.load(folder)  # refuse a stranger's folder before putting a lock in it
+    with owning(folder):
+        old, new = Origin.at(folder), Origin.at(Path(staged))
+        part = _part(old, new)
+        if templates:
+            new = replace(new, edit=renumbering(old, new, templates))
+        schema = joint_schema(lambda: chain(old.rows(), new.rows()))
+        _require_unchanged(old, new, schema)
+        try:
+            if not (already_holds(old.manifest, part) or _repeats_a_part(old, new, schema)):
+                _stage(old, new, part, schema)
+            else:
+                log.info("%s already has these rows.", folder)
+                drop_staging(folder)
+        finally:
+            complete(folder)
+
+
+def _part(old: Origin, new: Origin) -> Part:
+    """The manifest's entry for the new rows, if they may be appended."""
+    staged, recipe = new.manifest, new.manifest.recipe
+    if not staged.finished or recipe is None:
+        raise AqstoreError(f"{new.folder} is not a finished extraction, so it cannot be appended.")
+    if recipe.prompts == STREAM:
+        digest = digest_of([segment.prompts for segment in staged.segments])
+        recipe = recipe.model_copy(update={"prompts": digest})
+    require_appendable(old.folder, old.manifest, recipe, staged.columns, staged.text_column)
+    dataset = staged.provenance.dataset
+    return Part(dataset=dataset, rows=len(new), prompts=recipe.prompts, columns=recipe.columns)
+
+
+def _require_unchanged(old: Origin, new: Origin, schema: pa.Schema) -> None:
+    before = joint_schema(old.rows)
+    changed = [column.name for column in before if column.type != schema.field(column.name).type]
+    for table in old.rows() if changed else ():
+        was, will = conform(table, before), conform(table, schema)
+        for name in changed:
+            if was[name].to_pylist() != will[name].to_pylist():
+                raise AqstoreError(
+                    f"Column '{name}' holds {was[name].type} in {old.folder}, and the new rows "
+                    f"would turn it into {will[name].type}. Give them values of the same kind, "
+                    f"after moving or deleting {new.folder}, where they are kept."
+                )
+
+
+def _repeats_a_part(old: Origin, new: Origin, schema: pa.Schema) -> bool:
+    """By the rows themselves, as a stream's digest depends on how it was cut into segments."""
+
+    def lines(tables: Iterable[pa.Table]) -> Iterator[str]:
+        return (repr(row) for table in tables for row in conform(table, schema).to_pylist())
+
+    start = 0
+    for rows in (old.manifest.first_rows, *(part.rows for part in old.manifest.appended)):
+        pairs = zip(lines(old.rows(start, start + rows)), lines(new.rows()), strict=True)
+        if rows == len(new) and all(ours == theirs for ours, theirs in pairs):
+            return True
+        start += rows
+    return False
+
+
+def _stage(old: Origin, new: Origin, part: Part, schema: pa.Schema) -> None:
+    """Write every file that changes into the pending folder, and last the manifest."""
+    stored, pending = old.manifest, old.folder / PENDING
+    kept = len(old) // stored.segment_rows
+    copied = (*stored.segments[kept:], *new.manifest.segments)
+    layout.require_space(old.folder, sum(s.size for c in copied for s in c.files.values()))
+    changes = {
+        "version": FORMAT_VERSION,
+        "finished": False,
+        "rows": len(old) + len(new),
+        "targets": new.manifest.targets or stored.targets,
+        "group": new.manifest.group or stored.group,
+        "appended": (*stored.appended, part),
+    }
+    manifest = stored.model_copy(update=changes)
+    with progress("Appending", manifest.segment_count - kept, "segments") as bar:
+        for number in range(kept, manifest.segment_count):
+            start, stop = manifest.span(number).start, manifest.span(number).stop
+            pieces = [*old.pieces(start, stop), *new.pieces(start - len(old), stop - len(old))]
+            # The tail keeps its digest, by which the first extraction knows its own rows.
+            prompts = stored.segments[number].prompts if start < len(old) else None
+            copy_segment(pieces, schema, pending, manifest, number, prompts)
+            bar.update()
+    written = read_records(pending).values()
+    shutil.rmtree(pending / RECORDS)
+    segments = (*stored.segments[:kept], *written)
+    tables = Tables([old.folder] * kept + [pending] * len(written), segments)
+    files = {}
+    for name, content in ZarrView(manifest, tables).files():
+        files[name] = Seal.of(content)
+        if files[name] != stored.files.get(name):
+            write_sealed(pending / name, content)
+    sync_folders(old.folder, (f"{PENDING}/{n}" for n in files if files[n] != stored.files.get(n)))
+    manifest.model_copy(update={"finished": True, "segments": segments, "files": files}).save(
+        pending
+    )
