@@ -1,6 +1,8 @@
 """Files, Hub data sets and lexicon × templates become rows of prompts."""
 
+from aqstore.prompts.chat import Conversation
 from aqstore.prompts.load import Prompts, load_prompts
 from aqstore.prompts.spans import Span
+from aqstore.prompts.stream import Stream, stream_prompts
 
-__all__ = ["Prompts", "Span", "load_prompts"]
+__all__ = ["Conversation", "Prompts", "Span", "Stream", "load_prompts", "stream_prompts"]

@@ -1,21 +1,13 @@
-"""Grids of untyped cells, from delimited files and spreadsheets, become typed columns."""
+"""Untyped cells, from delimited files and spreadsheets, become numbers, booleans or text."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import pandas as pd
+import pyarrow as pa
 from pandas.api.types import is_numeric_dtype
 
-from aqstore.console import log
-from aqstore.prompts.columns import (
-    KNOWN_NAMES,
-    LABEL_NAMES,
-    clean_names,
-    fold,
-    named_text_column,
-    refuse,
-)
+from aqstore.prompts.columns import refuse
 
-TITLE_ROWS = 20  # how far down a header is looked for
 MISSING = ("", "na", "nan", "n/a", "#n/a", "null", "none")
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 INTEGER = r"[+-]?(?:0|[1-9][0-9]*)"  # no leading zeros: 007 is a name
@@ -23,99 +15,77 @@ NUMBER = rf"(?:{INTEGER}(?:\.[0-9]*)?|[+-]?\.[0-9]+)(?:e[+-]?[0-9]+)?|[+-]?inf"
 THOUSANDS = r"[+-]?[1-9][0-9]{0,2},[0-9]{3}"  # or a decimal comma: there is no telling
 
 
-def find_header(rows: Sequence[Sequence[str]], text_column: str | None) -> int | None:
-    """The first row that names a known column and has nothing but titles above it.
+@dataclass
+class Cells:
+    """What holds for every cell of a column so far, the missing ones aside."""
 
-    A data row may hold such a name too, so titles must be narrower, or set off by an empty row.
-    """
-    known = {*KNOWN_NAMES, fold(text_column or "text")}
-    widest = above = 0
-    for position, row in enumerate(rows[:TITLE_ROWS]):
-        names = [fold(cell) for cell in row if cell.strip()]
-        if known.intersection(names) and (widest < len(names) or (widest == 1 and not above)):
-            return position
-        widest, above = max(widest, len(names)), len(names)
-    return None
+    integers: bool = True
+    fit_64_bits: bool = True
+    numbers: bool = True
+    truths: bool = True
+    spellings: set[str] = field(default_factory=set)  # a few of them
+    gaps: bool = False
 
+    def update(self, cells: pd.Series, separator: str) -> None:
+        if not (self.numbers or self.truths):
+            return
+        words = _words(cells, separator)
+        self.gaps |= words.hasnans
+        cells, words = cells[words.notna()], words.dropna()
+        self.integers = self.integers and bool(words.str.fullmatch(INTEGER).all())
+        if self.integers:
+            long = map(int, words[words.str.len() > 18])
+            self.fit_64_bits &= all(-(2**63) <= number < 2**63 for number in long)
+        self.numbers = self.integers or (self.numbers and bool(words.str.fullmatch(NUMBER).all()))
+        self.truths = self.truths and bool(words.isin(TRUTH).all())
+        if len(self.spellings) < 64:
+            self.spellings.update(cells.unique()[:64] if self.truths else cells[:1])
 
-def header_position(readings: Sequence[Sequence[Sequence[str]]], text_column: str | None) -> int:
-    """The earliest header in any way of cutting the top rows, or else the first filled row."""
-    found = [at for rows in readings if (at := find_header(rows, text_column)) is not None]
-    filled = (at for at, row in enumerate(readings[0]) if "".join(row).strip())
-    return min(found, default=next(filled, 0))
-
-
-def under_header(
-    rows: Sequence[Sequence[str]], places: pd.Index, header: int, source: str
-) -> pd.DataFrame:
-    """The rows below the header as named columns of text, less empty rows and margins."""
-    width = max(map(len, rows), default=0)
-    padded = [row if len(row) == width else (*row, *[""] * (width - len(row))) for row in rows]
-    grid = pd.DataFrame(padded, index=places, dtype=str)
-    filled = grid.apply(lambda column: column.str.strip().ne(""))
-    if not filled.any(axis=None):
-        return pd.DataFrame()
-    if filled.iloc[:header].any(axis=None):
-        log.info(f"{source}: the header is {places.name} {places[header]}; skipped what is above.")
-    names, named = grid.iloc[header].copy(), filled.iloc[header].copy()
-    grid, filled = grid.iloc[header + 1 :], filled.iloc[header + 1 :]
-    if not named[0] and filled[0].any():  # how pandas and R save an index
-        names[0], named[0] = "index", True
-    refuse(
-        filled.loc[:, ~named].any(axis="columns"),
-        source,
-        "more fields than the header names. Name every column, and put quotes around text "
-        "that contains the separator.",
-    )
-    grid = grid.loc[filled.any(axis="columns"), named]
-    return grid.set_axis(clean_names(names[named], source), axis="columns")
+    @property
+    def type(self) -> pa.DataType:
+        if not self.spellings:
+            return pa.string()
+        if self.integers:  # a longer one is an id: as a float it would lose digits
+            return pa.int64() if self.fit_64_bits else pa.string()
+        # Plain yes and no stay words, but several spellings of them must not make several classes.
+        plain = {spelling.strip().lower() for spelling in self.spellings} <= {"true", "false"}
+        if self.truths and (plain or len(self.spellings) > 2):
+            return pa.bool_()
+        return pa.float64() if self.numbers else pa.string()
 
 
-def typed(grid: pd.DataFrame, text_column: str | None, separator: str = ",") -> pd.DataFrame:
-    """Numbers or booleans for each column that holds nothing else. The rest stay text."""
-    prompts = named_text_column(grid.columns, text_column)
-    columns = {}
-    for name in grid.columns:
-        cells = grid[name].fillna("")
-        cells = cells.str.strip() if name in LABEL_NAMES and name != prompts else cells
-        # Elsewhere than in a semicolon file, 8,20 is as likely a list as a number.
-        values = None if name in (prompts, "word", "span") else _parse(cells, separator == ";")
-        columns[name] = cells.mask(cells.eq("")) if values is None else values
-    return pd.DataFrame(columns)
+def parse(cells: pd.Series, separator: str, kind: pa.DataType) -> pa.Array:
+    """Cells as the numbers or booleans that they were all found to be."""
+    words = _words(cells, separator)
+    if kind == pa.bool_():
+        return pa.array(words.map(TRUTH), kind, from_pandas=True)
+    return pa.array(words.str.removeprefix("+"), pa.large_string(), from_pandas=True).cast(kind)
 
 
-def _parse(cells: pd.Series, decimal_comma: bool) -> pd.Series | None:
+def _words(cells: pd.Series, separator: str) -> pd.Series:
     words = cells.str.strip().str.lower()
-    missing = words.isin(MISSING)
-    present = words[~missing]
-    if present.empty:
-        return None
-    if present.str.fullmatch(INTEGER).all():
-        try:
-            integers = words.mask(missing, "0").astype(object).astype("int64")
-        except OverflowError:  # an id: as a float it would lose digits
-            return None
-        return integers.astype("Int64").mask(missing) if missing.any() else integers
-    # Plain yes and no stay words, but several spellings of them must not make several classes.
-    if present.isin(TRUTH).all() and (
-        present.isin(["true", "false"]).all() or cells[~missing].nunique() > 2
-    ):
-        return words.map(TRUTH).astype("boolean" if missing.any() else "bool")
-    words = words.str.replace(",", ".") if decimal_comma else words
-    if words[~missing].str.fullmatch(NUMBER).all():
-        return words.mask(missing, "nan").astype("float64")
-    return None
+    # Elsewhere than in a semicolon file, 8,20 is as likely a list as a number.
+    words = words.str.replace(",", ".") if separator == ";" else words
+    return words.mask(words.isin(MISSING))
 
 
-def with_numeric_score(frame: pd.DataFrame, source: str, *, required: bool) -> pd.DataFrame:
+def holds_a_number(scores: pd.Series) -> bool:
+    return bool(_score_numbers(scores).notna().any())
+
+
+def numeric_score(scores: pd.Series, source: str) -> pd.Series:
     """Read a `score` held as text, so that one stray cell cannot turn the scores into classes."""
-    if "score" not in frame or is_numeric_dtype(frame["score"]):
-        return frame
-    words = frame["score"].astype(str).str.strip().str.lower()
-    missing = frame["score"].isna() | words.isin(MISSING)
+    if is_numeric_dtype(scores):
+        return scores
+    numbers = _score_numbers(scores)
+    missing = scores.isna() | _words(scores.astype(str), ",").isna()
+    refuse(
+        numbers.isna() & ~missing, source, "the score is not a plain number. Write it like 0.75."
+    )
+    return numbers.fillna("nan").astype("float64")
+
+
+def _score_numbers(scores: pd.Series) -> pd.Series:
+    words = scores.astype(str).str.strip().str.lower()
     pointed = words.str.replace(",", ".").mask(words.str.fullmatch(THOUSANDS, na=False))
-    numbers = pointed.str.fullmatch(NUMBER, na=False)
-    if not (required or numbers.any()):
-        return frame
-    refuse(~numbers & ~missing, source, "the score is not a plain number. Write it like 0.75.")
-    return frame.assign(score=pointed.where(numbers, "nan").astype("float64"))
+    return pointed.where(pointed.str.fullmatch(NUMBER, na=False))

@@ -1,11 +1,8 @@
-"""The names and types of columns, whatever they were read from."""
+"""The names of columns, and which of them holds the prompts."""
 
-import json
 from collections.abc import Iterable
-from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 from pandas.api.types import infer_dtype
 
 from aqstore.console import log
@@ -13,7 +10,9 @@ from aqstore.errors import AqstoreError, listing
 
 TEXT_NAMES = ("text", "prompt", "sentence", "statement", "question")  # in order of preference
 LABEL_NAMES = ("word", "score", "tier", "label", "split", "group", "word_id", "pair_id")
-KNOWN_NAMES = (*TEXT_NAMES, *LABEL_NAMES, "template_id", "span", "span_start", "span_end")
+CHAT_NAMES = ("messages", "conversation", "conversations")
+SPAN_NAMES = ("span", "span_start", "span_end")
+KNOWN_NAMES = (*TEXT_NAMES, *CHAT_NAMES, *LABEL_NAMES, *SPAN_NAMES, "template_id")
 
 
 def fold(name: object) -> str:
@@ -29,50 +28,12 @@ def clean_names(names: Iterable[object], source: str) -> list[str]:
     return list(clean)
 
 
-def numbered(frame: pd.DataFrame) -> pd.DataFrame:
-    """The frame indexed by row from 1. A named index becomes a column."""
-    named = [name for name in frame.index.names if name is not None and name not in frame]
-    frame = frame.reset_index(named) if named else frame
-    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
-
-
 def refuse(bad: pd.Series, source: str, problem: str) -> None:
     """Raise if any row is marked, naming the rows or lines."""
     if bad.any():
         places = bad.index[bad.to_numpy(bool)]
         unit = f"{places.name}s" if len(places) > 1 else places.name
         raise AqstoreError(f"{source}, {unit} {listing(places)}: {problem}")
-
-
-def conform(frame: pd.DataFrame, source: str) -> pd.DataFrame:
-    """A copy with clean names, in which Arrow can hold every column."""
-    if frame.empty:
-        raise AqstoreError(f"{source} has no rows. It needs at least one, below any header.")
-    frame = frame.set_axis(clean_names(frame.columns, source), axis="columns")
-    try:
-        return pd.DataFrame({name: _of_one_type(column) for name, column in frame.items()})
-    except UnicodeEncodeError as error:
-        raise AqstoreError(f"{source}: {error.object!r:.80} is broken Unicode. Fix it.") from error
-
-
-def _of_one_type(column: pd.Series) -> pd.Series:
-    if column.dtype not in (object, "category"):
-        return column
-    try:
-        array = pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):  # mixed, or integers beyond 64 bits
-        return column.astype(object).map(_as_text, na_action="ignore")
-    if pa.types.is_nested(array.type) or column.dtype == "category":
-        return column
-    nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
-    typed = array.to_pandas(types_mapper=nullable.get if array.null_count else None)
-    return typed.set_axis(column.index)
-
-
-def _as_text(value: Any) -> str:
-    if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    return str(value)
 
 
 def named_text_column(names: Iterable[str], asked: str | None) -> str | None:
@@ -92,8 +53,7 @@ def find_text_column(frame: pd.DataFrame, asked: str | None, source: str) -> str
         name = candidates[0]
         log.info(f"{source}: the prompts are the column headed {name!r}.")
     if name is not None:
-        empty = frame[name].isna() | frame[name].astype(str).str.strip().eq("")
-        refuse(empty, source, f"{name!r} is empty. Fill it in or remove the row.")
+        refuse_empty(frame[name], source)
     if name is None or name not in candidates:
         problem = f"has no column of text named {name or asked or 'text'!r}"
         choices = listing(map(repr, candidates)) or f"none among {listing(frame.columns)}"
@@ -101,6 +61,11 @@ def find_text_column(frame: pd.DataFrame, asked: str | None, source: str) -> str
             f"{source} {problem}. Name one with --text-column (candidates: {choices})."
         )
     return name
+
+
+def refuse_empty(prompts: pd.Series, source: str) -> None:
+    empty = prompts.isna() | prompts.astype(str).str.strip().eq("")
+    refuse(empty, source, f"{prompts.name!r} is empty. Fill it in or remove the row.")
 
 
 def _is_text(column: pd.Series) -> bool:

@@ -1,6 +1,7 @@
 """Lexicon × templates."""
 
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,9 +10,11 @@ import pandas as pd
 
 from aqstore.console import log
 from aqstore.errors import AqstoreError, listing
-from aqstore.prompts.columns import numbered, refuse
-from aqstore.prompts.files import read_lines
+from aqstore.prompts.columns import refuse
+from aqstore.prompts.files import read_file
+from aqstore.prompts.pieces import numbered
 from aqstore.prompts.spans import Span
+from aqstore.prompts.text import File
 
 SLOT = "{word}"
 TIER_EDGES = (0.15, 0.45, 0.78, 0.90)  # Terrible, Mediocre, Good, Excellent, Exceptional
@@ -22,7 +25,8 @@ def read_templates(templates: str | os.PathLike[str] | Sequence[str]) -> tuple[s
         source, path = os.fspath(templates), Path(templates).expanduser()
         if not path.is_file():
             raise AqstoreError(f"{source}: no such file. Give a text file, one template a line.")
-        lines = read_lines(path)["text"]
+        pieces = read_file(File(source, str(path)), None, sys.maxsize, suffix=".txt")
+        lines = pd.concat([piece.frame["text"] for piece in pieces] or [pd.Series()])
     else:
         source, lines = "templates", numbered(pd.DataFrame({"text": list(templates)}))["text"]
     if lines.empty:

@@ -1,27 +1,24 @@
-"""From whatever names a data set to checked rows.
+"""Prompts, loaded whole."""
 
-Until the rows are returned, their index says where each came from (a line, or a row counted
-from 1), so that any check can point at the culprit.
-"""
-
+import json
 import os
-import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from aqstore.errors import AqstoreError, listing
-from aqstore.prompts import files, hub, lexicon
-from aqstore.prompts.cells import with_numeric_score
-from aqstore.prompts.columns import conform, find_text_column, fold, numbered
-from aqstore.prompts.spans import Span, marked_spans
-
-BUNDLED = {path.name: path for path in (Path(__file__).parent / "bundled").iterdir()}
-HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+from aqstore.errors import AqstoreError
+from aqstore.prompts import lexicon
+from aqstore.prompts.chat import Conversation
+from aqstore.prompts.columns import find_text_column, fold
+from aqstore.prompts.locate import BUNDLED, locate
+from aqstore.prompts.pieces import numbered
+from aqstore.prompts.reading import Reading
+from aqstore.prompts.sources import Source
+from aqstore.prompts.spans import Span, has_marks, marked_spans
+from aqstore.prompts.survey import Survey
 
 
 @dataclass(frozen=True)
@@ -32,16 +29,32 @@ class Prompts:
     rows: pd.DataFrame
     text_column: str
     templates: tuple[str, ...] = ()  # by `template_id`, where the rows came from a lexicon
+    first_row: int = 0  # the position of these rows in their stream
+    is_chat: bool = False  # the texts are conversations, written as JSON
 
     @property
     def texts(self) -> list[str]:
         return self.rows[self.text_column].tolist()
 
+    @property
+    def conversations(self) -> list[Conversation]:
+        """Each row's messages. A plain text is one message from the user."""
+        if self.is_chat:
+            return [json.loads(text) for text in self.texts]
+        return [[{"role": "user", "content": text}] for text in self.texts]
+
+    @property
+    def has_spans(self) -> bool:
+        """Whether `spans` has something to go by."""
+        return bool(self.templates) or (has_marks(self.rows) and not self.is_chat)
+
     def spans(self) -> list[tuple[Span, ...]]:
         """Each row's marked characters, which the `word` pool averages over."""
         if self.templates:
             return lexicon.slot_spans(self.rows, self.templates)
-        return marked_spans(self.rows, self.texts)
+        if self.is_chat:
+            raise AqstoreError("Columns cannot mark a span of a conversation. Pool over a role.")
+        return marked_spans(self.rows, self.texts, self.first_row)
 
 
 def load_prompts(
@@ -49,55 +62,44 @@ def load_prompts(
     *,
     templates: str | os.PathLike[str] | Sequence[str] | None = None,
     text_column: str | None = None,
+    limit: int | None = None,
 ) -> Prompts:
-    """Read a bundled name, file, folder, Hub id, DataFrame, Dataset or list of strings.
+    """Read a bundled name, file, glob, folder, Hub id, DataFrame, Dataset or list.
 
     With `templates` (a file or a list), `dataset` is a lexicon whose words fill each `{word}`.
+    With `limit`, only the first so many prompts are kept.
     """
-    bundled = BUNDLED.get(dataset) if isinstance(dataset, str) else None
-    if bundled:
-        templates = bundled / "templates.txt" if templates is None else templates
-    name, rows = _read(bundled / "lexicon.csv" if bundled else dataset, text_column)
-    name = bundled.name if bundled else name
-    source = os.fspath(dataset) if isinstance(dataset, str | os.PathLike) else name
-    rows = with_numeric_score(conform(rows, source), source, required=templates is not None)
-    if templates is None:
-        text_column = find_text_column(rows, text_column, source)
-        return Prompts(name, rows.reset_index(drop=True), text_column)
+    limit = checked_limit(limit)
+    if templates is None and isinstance(dataset, str) and dataset in BUNDLED:
+        templates = BUNDLED[dataset] / "templates.txt"
+    source = locate(dataset, text_column, streaming=False)
+    if templates is not None:
+        words, patterns = _read_lexicon(source, text_column), lexicon.read_templates(templates)
+        rows = lexicon.cross(words, patterns, source.label).iloc[:limit]
+        return Prompts(source.name, rows, "text", patterns)
 
-    patterns = lexicon.read_templates(templates)
+    reading = Reading(source, text_column, limit)
+    pieces = list(reading.pieces())
+    survey = Survey(text_column, pieces)
+    rows = pd.concat([reading.checked(piece, survey) for piece in pieces], ignore_index=True)
+    return Prompts(source.name, rows, reading.text_column, is_chat=bool(reading.chat_column))
+
+
+def checked_limit(limit: int | None) -> int:
+    if limit is not None and limit < 1:
+        raise AqstoreError(f"--limit is {limit}. Give 1 or more, or leave it out for every row.")
+    return sys.maxsize if limit is None else limit
+
+
+def _read_lexicon(source: Source, text_column: str | None) -> pd.DataFrame:
+    pieces = list(source.pieces(sys.maxsize))
+    rows = pd.concat(map(Survey(text_column, pieces, numeric_score=True).typed, pieces))
+    if len({piece.source for piece in pieces}) > 1:  # a line means nothing without its file
+        rows = numbered(rows.reset_index(drop=True))
     # The words' column is never guessed: a file with no header would lose its first word.
     if "word" in rows and fold(text_column or "word") not in ("word", "text"):
-        raise AqstoreError(f"{source} has a 'word' column. Leave --text-column out, or rename it.")
+        raise AqstoreError(
+            f"{source.label} has a 'word' column. Leave --text-column out, or rename it."
+        )
     asked = "word" if "word" in rows else text_column or ("text" if "text" in rows else "word")
-    rows = rows.rename(columns={find_text_column(rows, asked, source): "word"})
-    return Prompts(name, lexicon.cross(rows, patterns, source), "text", patterns)
-
-
-def _read(dataset: Any, text_column: str | None) -> tuple[str, pd.DataFrame]:
-    """A short name for the data set, and its rows as they were found."""
-    if isinstance(dataset, str | os.PathLike):
-        return _read_named(os.fspath(dataset), text_column)
-    if isinstance(dataset, pd.DataFrame):
-        return "prompts", numbered(dataset)
-    if isinstance(dataset, list | tuple | pd.Series | np.ndarray):
-        return "prompts", numbered(files.from_records(list(dataset)))
-    return "prompts", hub.from_dataset(dataset)
-
-
-def _read_named(source: str, text_column: str | None) -> tuple[str, pd.DataFrame]:
-    path = Path(source).expanduser()
-    if path.is_file():
-        return path.stem, files.read_file(path, text_column)
-    location, _, config = (source, "", "") if path.is_dir() else source.partition(":")
-    folder = Path(location).expanduser()
-    if location and folder.is_dir():
-        folder = folder.resolve()
-        return folder.name, hub.read_dataset(str(folder), config or None, text_column)
-    looks_local = folder.suffix.lower() in files.SUFFIXES or folder.parent.is_dir()
-    if HUB_ID.fullmatch(location) and not looks_local:
-        return source, hub.read_dataset(location, config or None, text_column)
-    raise AqstoreError(
-        f"{source}: no such file or folder. Give a path, a Hub id such as owner/name, "
-        f"or a bundled set ({listing(BUNDLED)})."
-    )
+    return rows.rename(columns={find_text_column(rows, asked, source.label): "word"})

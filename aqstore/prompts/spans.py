@@ -14,7 +14,13 @@ WRITTEN_PAIR = re.compile(r"\s*[\[(]?\s*(\d+)\s*[,:]\s*(\d+)\s*[\])]?\s*")
 WORD_CHARACTER = re.compile(r"\w")
 
 
-def marked_spans(rows: pd.DataFrame, texts: Sequence[str]) -> list[tuple[Span, ...]]:
+def has_marks(rows: pd.DataFrame) -> bool:
+    return ("span_start" in rows and "span_end" in rows) or "span" in rows or "word" in rows
+
+
+def marked_spans(
+    rows: pd.DataFrame, texts: Sequence[str], first_row: int
+) -> list[tuple[Span, ...]]:
     locate: Callable[[str, Any], Span]
     if "span_start" in rows and "span_end" in rows:
         locate, marks = _offsets, rows[["span_start", "span_end"]].to_numpy(object).tolist()
@@ -28,7 +34,7 @@ def marked_spans(rows: pd.DataFrame, texts: Sequence[str]) -> list[tuple[Span, .
             "column, or 'span_start' and 'span_end'."
         )
     spans: list[tuple[Span, ...]] = []
-    for row, (text, mark) in enumerate(zip(texts, marks, strict=True), start=1):
+    for row, (text, mark) in enumerate(zip(texts, marks, strict=True), start=first_row + 1):
         try:
             spans.append((locate(text, mark),))
         except ValueError as error:

@@ -1,10 +1,13 @@
+import itertools
+
 import datasets
 import pandas as pd
 import pyarrow as pa
 import pytest
 
 from aqstore.errors import AqstoreError
-from aqstore.prompts import hub, load_prompts
+from aqstore.prompts import hub, load_prompts, stream_prompts
+from aqstore.prompts.locate import from_frame
 
 
 @pytest.fixture(autouse=True)
@@ -124,9 +127,72 @@ def test_a_config_is_named_after_a_colon(folder):
 
 def test_only_what_looks_like_a_hub_id_goes_to_the_hub(monkeypatch, folder):
     monkeypatch.chdir(folder.parent)
-    monkeypatch.setattr(hub, "read_dataset", lambda *given: pd.DataFrame({"text": given[:2]}))
+    monkeypatch.setattr(
+        hub,
+        "open_dataset",
+        lambda name, *given: from_frame(pd.DataFrame({"text": given[:2]}), name),
+    )
     prompts = load_prompts("lab/set:en")
     assert (prompts.name, prompts.texts) == ("lab/set:en", ["lab/set", "en"])
     for typo in ["prompts.cvs", "data/prompts.csv", "reviews/prompts", "quality_en", "/a/b", ""]:
         with pytest.raises(AqstoreError, match="no such file"):
             load_prompts(typo)
+
+
+def streamed(dataset, **options):
+    cuts = stream_prompts(dataset, **options).cut(2)
+    return pa.table(pd.concat(cut.rows for cut in cuts).reset_index(drop=True)).to_pydict()
+
+
+def test_iterable_splits_are_joined(splits):
+    iterable = datasets.IterableDatasetDict(
+        {name: part.to_iterable_dataset() for name, part in splits.items()}
+    )
+    assert streamed(iterable) == streamed(splits) == columns(load_prompts(iterable)) == JOINED
+    assert stream_prompts(splits).expected_rows == 3
+
+
+def test_an_endless_iterable_is_read_only_as_far_as_needed():
+    def endless():
+        for n in itertools.count():
+            assert n < 3
+            yield {"text": str(n)}
+
+    dataset = datasets.IterableDataset.from_generator(endless)
+    assert stream_prompts(dataset).expected_rows is None
+    assert streamed(dataset, limit=3) == {"text": ["0", "1", "2"]}
+
+
+def test_types_widen_where_a_stream_is_read_only_once(monkeypatch):
+    monkeypatch.setattr(hub, "BATCH_ROWS", 1)
+    records = [{"text": "a", "x": 1}, {"text": "b", "x": "one", "n": 2**60 + 1}]
+    dataset = datasets.IterableDataset.from_generator(lambda: iter(records))
+    assert streamed(dataset) == {"text": ["a", "b"], "x": ["1", "one"], "n": [None, 2**60 + 1]}
+
+
+def test_a_sharded_folder_streams_as_it_loads(folder):
+    for shard, name in enumerate(["train-0", "train-1", "test-0"]):
+        pd.DataFrame({"text": [f"2020-01-0{shard + 1}"]}).to_json(
+            folder / f"{name}.jsonl.gz", orient="records", lines=True
+        )
+    expected = {"text": ["2020-01-01", "2020-01-02", "2020-01-03"], "split": JOINED["split"]}
+    assert streamed(folder) == columns(load_prompts(folder)) == expected
+    assert stream_prompts(folder).expected_rows == 3
+
+
+def test_a_format_that_only_datasets_reads(splits, folder):
+    for name, part in splits.items():
+        with pa.ipc.new_stream(folder / f"{name}.arrow", part.data.schema) as writer:
+            writer.write_table(part.data.table)
+    assert streamed(folder) == columns(load_prompts(folder)) == JOINED
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_remote_shards_are_read_in_place(monkeypatch, tmp_path, kind):
+    urls = [f"memory://{tmp_path.name}/{shard}.{kind}" for shard in range(2)]
+    for url, codes in zip(urls, [["1", "2"], ["007"]], strict=True):
+        getattr(pd.DataFrame({"text": "null", "code": codes}), f"to_{kind}")(url, index=False)
+    builder = datasets.load_dataset_builder(kind, data_files=urls)
+    monkeypatch.setattr(datasets, "load_dataset_builder", lambda *given: builder)
+    assert streamed("lab/set") == {"text": ["null"] * 3, "code": ["1", "2", "007"]}
+    assert not list(tmp_path.rglob("*.arrow"))
