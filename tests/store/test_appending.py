@@ -180,6 +180,14 @@ def test_a_version_1_store_takes_an_append():
     np.testing.assert_array_equal(xr.open_zarr(FOLDER)["resid_mean"].sel(resid_layer=2), expected)
 
 
+def test_remembering_a_target_keeps_a_version_1_stores_digest():
+    old = aqstore.open(shutil.copytree(ARCHIVE / "v1/store.zarr", FOLDER)).manifest
+    with writing(FOLDER, old.model_copy(update={"targets": ("tier",)})) as draft:
+        assert not draft.missing
+    new = aqstore.open(FOLDER).manifest
+    assert (new.targets, new.digest) == (("tier",), old.digest)
+
+
 def visible(folder):
     return {name: content for name, content in made.contents(folder).items() if name[0] != "."}
 

@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+import made_stores as made
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +12,7 @@ import tiny_models as tiny
 import xarray as xr
 
 import aqstore
+from aqstore.store.appending import append, staging
 
 PAGE = (Path(__file__).parents[2] / "docs/format.md").read_text(encoding="utf-8")
 ARCHIVE = Path(__file__).parent / "archive"
@@ -22,8 +24,8 @@ def table(heading):
     return {first: rest for first, *rest in (re.findall("`(.+?)`", line) for line in lines)}
 
 
-def assert_files_are_those_of(heading, folder):
-    files = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
+def assert_files_are_those_of(heading, *folders):
+    files = [p.relative_to(at).as_posix() for at in folders for p in at.rglob("*") if p.is_file()]
     patterns = [re.sub(r"\\{\w+\\}", "[^/]+", re.escape(name)) for name in table(heading)]
     assert [name for name in files if not any(re.fullmatch(p, name) for p in patterns)] == []
     assert [p for p in patterns if not any(re.fullmatch(p, name) for name in files)] == []
@@ -35,8 +37,27 @@ def store(small_segments):
     return aqstore.extract(tiny.model(), rows, tokenizer=tiny.tokenizer(), layers="1,3")
 
 
-def test_the_page_lists_the_stores_files_and_fields(store):
-    assert_files_are_those_of("Files", store.path)
+@pytest.fixture
+def appended():
+    """With the pool `tokens`."""
+    folder = made.extract(made.prompts(9)).path
+    append(folder, made.extract(made.prompts(12, 9), staging(folder)))
+    return aqstore.open(folder)
+
+
+def test_the_page_lists_what_tokens_and_appends_add(appended):
+    assert list(aqstore.info(appended)["appended"][0]) == table("The manifest")["appended"]
+    assert (
+        appended.tables.read("_tokens", 0).column_names
+        == table("Files")["_tokens/{segment}.parquet"]
+    )
+    plain = xr.open_zarr(appended.path, group="ragged/1")["resid_tokens"]
+    assert plain.dims == ("resid_layer", "token", "resid_feature")
+    assert set(plain.coords) == {"resid_layer", *table("Tokens")}
+
+
+def test_the_page_lists_the_stores_files_and_fields(store, appended):
+    assert_files_are_those_of("Files", store.path, appended.path)
     manifest, fields = json.loads((store.path / "manifest.json").read_text()), table("The manifest")
     assert list(manifest) == list(fields)
     for name in ("recipe", "provenance"):
@@ -67,6 +88,9 @@ def test_an_archived_store_opens_whole(version):
     store = aqstore.open(ARCHIVE / version / "store.zarr")
     expected = json.loads((ARCHIVE / version / "expected.json").read_text(encoding="utf-8"))
     aqstore.verify(store)
+    assert (
+        store.manifest.digest == json.loads((store.path / "manifest.json").read_bytes())["digest"]
+    )
     assert store.rows.to_dict("list") == expected["rows"]
     assert store.token_stats.to_dict("list") == expected["token_stats"]
     for pool, values in expected["activations"].items():

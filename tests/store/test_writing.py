@@ -20,6 +20,7 @@ from aqstore import AqstoreError
 from aqstore.cli.tables import print_info
 from aqstore.errors import NotFiniteError
 from aqstore.store import layout, zarr_view
+from aqstore.store.appending import append
 from aqstore.store.files import digest_of
 from aqstore.store.segment_writer import SegmentWriter, read_records, write_segment
 from aqstore.store.tables import ROWS, as_table
@@ -170,7 +171,7 @@ def test_segments_that_differ_read_as_one_table(monkeypatch):
     assert plain["words"].values.tolist() == ["7", "8", "007", ""]
 
 
-def test_finishing_and_resuming_take_flat_memory(monkeypatch):
+def test_resuming_finishing_and_appending_take_flat_memory(monkeypatch):
     monkeypatch.setattr(zarr_view, "LEAST_COORDINATE_ROWS", 1)
     noise = np.random.default_rng(0).bytes
 
@@ -185,6 +186,9 @@ def test_finishing_and_resuming_take_flat_memory(monkeypatch):
         tracemalloc.start()
         with writing(folder, draft.manifest) as draft:
             draft.close_stream(8 * segments)
+        append(
+            made.extract(made.prompts(9, 8, note="n"), f"to-{folder}", pools=["last"]).path, folder
+        )
         _, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         return most
