@@ -27,11 +27,9 @@ def _parquet_frames(file: File, limit: int) -> Iterator[pd.DataFrame]:
         parquet = pq.ParquetFile(content, buffer_size=2**20, pre_buffer=False)
         footer, done = parquet.metadata, 0
         size = sum(footer.row_group(at).total_byte_size for at in range(footer.num_row_groups))
-        fitting = pieces.PIECE_BYTES * footer.num_rows // (size + 1) + 1
+        rows = min(pieces.piece_rows(footer.num_rows, size), limit)
         index = _named_range(parquet.schema_arrow, footer.num_rows)
-        for batch in parquet.iter_batches(
-            min(fitting, pieces.PIECE_ROWS, limit), use_threads=False
-        ):
+        for batch in parquet.iter_batches(rows, use_threads=False):
             frame = from_arrow(pa.table(batch))
             yield frame if index is None else frame.set_axis(index[done : done + len(frame)])
             done += len(frame)

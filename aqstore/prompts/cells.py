@@ -70,7 +70,8 @@ def _words(cells: pd.Series, separator: str) -> pd.Series:
 
 
 def holds_a_number(scores: pd.Series) -> bool:
-    return bool(_score_numbers(scores).notna().any())
+    # The first cell nearly always settles it.
+    return any(_score_numbers(some).notna().any() for some in (scores.iloc[:1], scores))
 
 
 def numeric_score(scores: pd.Series, source: str) -> pd.Series:

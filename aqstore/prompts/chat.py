@@ -12,13 +12,14 @@ import numpy as np
 import pandas as pd
 
 from aqstore.console import log
-from aqstore.errors import AqstoreError
-from aqstore.prompts.columns import CHAT_NAMES, named_text_column
+from aqstore.errors import AqstoreError, listing
+from aqstore.prompts.columns import CHAT_NAMES, fold, named_text_column
 
 Conversation = list[dict[str, Any]]
 
 SAMPLE_ROWS = 100
-SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
+ROLES = {role: role for role in ("system", "user", "assistant", "tool")}
+ROLES |= {"human": "user", "gpt": "assistant"}  # as ShareGPT has them
 WRITTEN = re.compile(r"""\s*\[\s*\{.*?["'](?:role|from)["']\s*:""", re.DOTALL)
 LISTS = (list, tuple, np.ndarray)
 
@@ -37,21 +38,30 @@ def is_conversation(cell: Any) -> bool:
 def find_chat_column(frame: pd.DataFrame, asked: str | None, source: str) -> str | None:
     """The column of conversations that holds the prompts, if one does."""
     text = named_text_column(frame.columns, asked)
-    usual = [name for name in CHAT_NAMES if name in frame and asked is None]
-    for name in [*usual, *([text] if text else [])]:
-        cells = frame[name].iloc[:SAMPLE_ROWS].tolist()
-        found = sum(map(is_conversation, cells))
-        if name == "messages" or (name in CHAT_NAMES and text in (name, None)):
-            found += sum(isinstance(cell, LISTS) for cell in cells)
-        # Among plain prompts, a few may quote a conversation.
-        if found >= (1 if name in CHAT_NAMES else len(cells) / 2):
-            if text not in (name, None):
-                log.info(
-                    f"{source}: the prompts are the conversations in {name!r}. "
-                    f"To read {text!r} instead, add --text-column {text}."
-                )
-            return name
-    return None
+    chats = [name for name in frame.columns if _holds_conversations(frame[name])]
+    chosen = next((name for name in CHAT_NAMES if name in chats and asked is None), text)
+    if chosen is None and asked is None and chats:
+        chosen, *others = chats
+        if others:
+            raise AqstoreError(
+                f"{source} has several columns of conversations ({listing(map(repr, chats))}). "
+                "Name one with --text-column."
+            )
+    if chosen not in chats:
+        return None
+    if chosen != text:
+        instead = f" To read {text!r} instead, add --text-column {text}." if text else ""
+        log.info(f"{source}: the prompts are the conversations in {chosen!r}.{instead}")
+    return chosen
+
+
+def _holds_conversations(column: pd.Series) -> bool:
+    cells = column.iloc[:SAMPLE_ROWS].tolist()
+    if column.name == "messages" and any(isinstance(cell, LISTS) for cell in cells):
+        return True
+    found = sum(map(is_conversation, cells))
+    # Among plain prompts, a few may quote a conversation.
+    return found >= (1 if column.name in CHAT_NAMES else len(cells) / 2)
 
 
 def as_json(cells: pd.Series, source: str) -> pd.Series:
@@ -100,13 +110,8 @@ def _plain(value: Any) -> Any:
 def _message(item: Any, number: int) -> dict[str, Any]:
     if not isinstance(item, dict):
         raise ValueError(f"message {number} is not an object")
-    if "role" not in item and isinstance(item.get("from"), str):
-        speaker = item.pop("from")
-        item |= {"role": SHAREGPT_ROLES.get(speaker, speaker), "content": item.pop("value", None)}
-    role, content = (
-        item.pop("role", None),
-        item.pop("content", "" if "tool_calls" in item else None),
-    )
+    speaker, words = ("role", "content") if "role" in item else ("from", "value")
+    role, content = item.pop(speaker, None), item.pop(words, "" if "tool_calls" in item else None)
     if not (isinstance(role, str) and role.strip()):
         raise ValueError(f"message {number} has no role")
     if isinstance(content, list):
@@ -116,4 +121,4 @@ def _message(item: Any, number: int) -> dict[str, Any]:
         content = "".join(map(str, parts))
     if not isinstance(content, str):
         raise ValueError(f"message {number} has no text as its content")
-    return {"role": role, "content": content} | item
+    return {"role": ROLES.get(fold(role), role), "content": content} | item

@@ -12,7 +12,7 @@ import pandas as pd
 
 from aqstore.errors import AqstoreError
 from aqstore.prompts import arrow, files
-from aqstore.prompts.pieces import Piece, counted, from_records
+from aqstore.prompts.pieces import Piece, counted, from_records, piece_rows
 from aqstore.prompts.sources import Part, Source, from_files
 from aqstore.prompts.text import File
 
@@ -78,8 +78,9 @@ def _from_data_files(
     if remote and not streaming:
         if builder.name == "parquet":  # the same values, and a cache that works offline
             return None
-        for file in every:
-            file.location = datasets.DownloadManager().download(file.location)
+        copies = datasets.DownloadManager().download([file.location for file in every])
+        for file, copy in zip(every, copies, strict=True):
+            file.location = copy
     source = from_files(name, location, splits, text_column)
     features = builder.info.features.to_dict() if builder.info.features else {}
     parts: dict[str, list[Part]] = {
@@ -138,7 +139,9 @@ def _read_split(dataset: Any, label: str, limit: int) -> Iterator[Piece]:
 def _frames(dataset: Any, limit: int) -> Iterator[pd.DataFrame]:
     if dataset.features:
         features = dataset.features.to_dict()
-        for table in dataset.with_format("arrow").iter(min(BATCH_ROWS, limit)):
+        data = getattr(dataset, "data", None)  # which an iterable lacks
+        rows = piece_rows(len(data), data.nbytes) if data else BATCH_ROWS
+        for table in dataset.with_format("arrow").iter(min(rows, limit)):
             yield arrow.without_hidden_labels(arrow.from_arrow(table), features)
     else:  # Arrow would refuse a batch of mixed types
         records = islice(dataset.with_format(None), limit)

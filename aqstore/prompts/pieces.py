@@ -37,6 +37,11 @@ def batches(records: Iterable[Record], limit: int) -> Iterator[tuple[pd.Index, l
         yield pd.Index(lines, name="line"), values
 
 
+def piece_rows(rows: int, size: int) -> int:
+    """How many rows make a piece, in a table of so many rows and bytes."""
+    return min(PIECE_ROWS, PIECE_BYTES * rows // (size + 1) + 1)
+
+
 def from_records(records: Iterable[Any]) -> pd.DataFrame:
     """Objects become rows, bare lists their `messages`, and bare strings their `text`."""
     rows = [

@@ -10,6 +10,7 @@ import pandas as pd
 
 from aqstore.errors import AqstoreError
 from aqstore.prompts.chat import is_conversation
+from aqstore.prompts.columns import CHAT_NAMES, KNOWN_NAMES
 from aqstore.prompts.pieces import Piece, Record, batches, counted, from_records
 from aqstore.prompts.text import File
 
@@ -22,13 +23,18 @@ def read_json(file: File, text_column: str | None, limit: int) -> Iterator[Piece
     whole = top[0][1] if top else None
     if isinstance(whole, dict) and file.suffix == ".json":
         whole = _unwrap(whole)
-    if isinstance(whole, list) and not is_conversation(whole):
+    if isinstance(whole, list) and not _is_one_conversation(whole, text_column):
         top += islice(values, 1)
         if len(top) == 1:  # one value that holds all the rows
             yield from counted([from_records(whole[:limit])], file.name, limit)
             return
     for lines, batch in batches(chain(top, values), limit):
         yield Piece(from_records(batch).set_axis(lines), file.name)
+
+
+def _is_one_conversation(items: list[Any], text_column: str | None) -> bool:
+    """Rather than a table whose columns happen to include `role` and `content`."""
+    return is_conversation(items) and not items[0].keys() & {*KNOWN_NAMES, text_column}
 
 
 def _values(file: File) -> Iterator[Record]:
@@ -52,7 +58,7 @@ def _values(file: File) -> Iterator[Record]:
             yield line, value, end - start
         if not unfinished:
             line, start = line + text.count("\n", start), len(text)
-        more = _at_least(blocks, 3 * (len(text) - start))  # so a long value takes few attempts
+        more = _at_least(blocks, 31 * (len(text) - start))  # few attempts at a long value
         if not more:
             if unfinished:
                 raise unfinished
@@ -72,7 +78,7 @@ def _at_least(blocks: Iterator[str], size: int) -> str:
 def _unwrap(whole: dict[str, Any]) -> Any:
     """The records of an object that holds columns, or one list of records beside its notes."""
     lists = [value for value in whole.values() if isinstance(value, list)]
-    if any(map(is_conversation, lists)):
+    if any(is_conversation(whole.get(name)) for name in CHAT_NAMES):
         return whole
     tables = [items for items in lists if items and isinstance(items[0], dict)]
     if len(tables) == 1 and "text" not in whole:

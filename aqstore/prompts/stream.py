@@ -63,8 +63,7 @@ class Stream:
     def _frames(self) -> Iterator[tuple[Survey, pd.DataFrame]]:
         survey = self._whole_survey if self._source.read_twice else Survey(self._asked)
         for piece in self._reading.pieces():
-            if not self._source.read_twice:
-                survey.update(piece)
+            survey.update(piece)  # even after a first pass: a file may have grown since
             yield survey, self._reading.checked(piece, survey)
 
     @cached_property

@@ -45,7 +45,7 @@ class _Column:
 
 
 class Survey:
-    """It types the pieces that it has seen as if they were one table."""
+    """Types the pieces that it has seen as if they were one table."""
 
     def __init__(
         self, text_column: str | None, pieces: Iterable[Piece] = (), *, numeric_score: bool = False
@@ -93,7 +93,7 @@ class Survey:
         if separator and column.untyped:
             array = cells.parse(values, separator, column.untyped.type)
         elif pa.types.is_nested(kind):
-            return values.astype(object).where(values.notna(), None)
+            return pd.Series(values.tolist(), values.index, object).where(values.notna(), None)
         elif values.dtype != object and _type_of(values) == kind and _suits(values, kind, gaps):
             return values
         elif kind == TEXT:

@@ -35,6 +35,7 @@ SOURCES = {
     "csv": lambda: saved("p.csv", FRAME.messages.map(json.dumps).to_csv),
     "pandas-csv": lambda: saved("p.csv", FRAME.to_csv),
     "renamed": lambda: FRAME.rename(columns={"messages": "Conversation"}),
+    "unusual-name": lambda: pd.DataFrame({"id": ["a", "b"], "dialogue": CHATS}),
     "as-prompt": lambda: pd.DataFrame({"prompt": CHATS}),
 }
 
@@ -53,11 +54,11 @@ def test_lists_of_labels_pass_through(kind):
     assert as_table(load_prompts(SOURCES[kind]()).rows)["tags"].to_pylist() == [[0, None, 1], []]
 
 
-def test_sharegpt_and_parts():
+def test_sharegpt_parts_and_roles_as_typed():
     parts = [{"type": "text", "text": "H"}, {"type": "text", "text": "i"}]
     chats = [
         [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Yes"}],
-        [{"role": "user", "content": parts}, {"role": "assistant", "content": "Yes"}],
+        [{"role": "User ", "content": parts}, {"role": "assistant", "content": "Yes"}],
     ]
     plain = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yes"}]
     assert load_prompts(pd.DataFrame({"conversations": chats})).conversations == [plain, plain]
@@ -90,6 +91,16 @@ def test_messages_win_unless_another_column_is_named(said):
         load_prompts(FRAME.assign(chosen=CHATS[::-1]), text_column="chosen").conversations
         == CHATS[::-1]
     )
+
+
+def test_two_columns_of_conversations_need_a_choice():
+    with pytest.raises(AqstoreError, match=r"'chosen', 'rejected'.*--text-column"):
+        load_prompts(pd.DataFrame({"id": ["a", "b"], "chosen": CHATS, "rejected": CHATS}))
+
+
+def test_a_table_of_roles_and_contents_is_no_conversation(tmp_path):
+    (tmp_path / "p.json").write_text(json.dumps(CHATS[0]))
+    assert load_prompts("p.json", text_column="content").rows.to_dict("records") == CHATS[0]
 
 
 def test_a_usual_name_or_a_quoted_conversation_does_not_make_a_chat():

@@ -14,6 +14,7 @@ from aqstore.prompts.locate import from_frame
 def offline(monkeypatch, tmp_path):
     monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.setattr(datasets.config, "DOWNLOADED_DATASETS_PATH", tmp_path / "downloads")
 
 
 @pytest.fixture
@@ -188,11 +189,15 @@ def test_a_format_that_only_datasets_reads(splits, folder):
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
-def test_remote_shards_are_read_in_place(monkeypatch, tmp_path, kind):
+def test_remote_shards_are_streamed_in_place_or_downloaded(monkeypatch, tmp_path, kind):
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", False)  # it refuses memory:// too
+    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
     urls = [f"memory://{tmp_path.name}/{shard}.{kind}" for shard in range(2)]
     for url, codes in zip(urls, [["1", "2"], ["007"]], strict=True):
         getattr(pd.DataFrame({"text": "null", "code": codes}), f"to_{kind}")(url, index=False)
     builder = datasets.load_dataset_builder(kind, data_files=urls)
     monkeypatch.setattr(datasets, "load_dataset_builder", lambda *given: builder)
-    assert streamed("lab/set") == {"text": ["null"] * 3, "code": ["1", "2", "007"]}
+    expected = {"text": ["null"] * 3, "code": ["1", "2", "007"]}
+    assert streamed("lab/set") == expected
     assert not list(tmp_path.rglob("*.arrow"))
+    assert columns(load_prompts("lab/set")) == expected
