@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from aqstore.errors import AqstoreError, DamagedStoreError
 
 if TYPE_CHECKING:
+    from aqstore.extraction.estimate import dry_run
     from aqstore.extraction.job import extract
     from aqstore.probing.job import probe
     from aqstore.probing.results import Results, open_results
@@ -21,6 +22,7 @@ __all__ = [
     "DamagedStoreError",
     "Results",
     "Store",
+    "dry_run",
     "extract",
     "from_arrays",
     "info",
@@ -34,6 +36,7 @@ __all__ = [
 _HOMES = {
     "Results": "probing.results:Results",
     "Store": "store.reader:Store",
+    "dry_run": "extraction.estimate:dry_run",
     "extract": "extraction.job:extract",
     "from_arrays": "store.importing:from_arrays",
     "info": "store.summary:info",

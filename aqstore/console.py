@@ -18,7 +18,7 @@ if log.level == logging.NOTSET:
     log.setLevel(logging.INFO)
 
 
-def progress(action: str, total: int, unit: str, done: int = 0) -> tqdm:
+def progress(action: str, total: int | None, unit: str, done: int = 0) -> tqdm:
     """A bar with the rate and the time left."""
     return tqdm(
         desc=action,

@@ -11,10 +11,11 @@ import torch
 from harness import main
 
 import aqstore
+from aqstore.extraction.job import Job
+from aqstore.extraction.options import Options
+from aqstore.extraction.ranks import Ranks
 from aqstore.models import kernels
-from aqstore.models.runner import Runner
 from aqstore.models.self_check import fastest_runner
-from aqstore.models.tokens import tokenise
 from aqstore.prompts import load_prompts
 
 GPT2, DISTILBERT = "openai-community/gpt2", "distilbert/distilbert-base-uncased"
@@ -35,32 +36,43 @@ def passages(count, shortest, longest):
     ]
 
 
-def compute_only(model, tokenizer, texts, _):
-    layers = range(model.config.num_hidden_layers + 1)
-    with fastest_runner(Runner(model, ["resid"], layers, ["mean", "last"]), "auto") as runner:
-        tokens = tokenise(tokenizer, texts)
-        for batch in runner.plan(tokens):
-            runner.run(tokens, batch)
+def compute_only(job, _):
+    """Tokenising, the self-check and the passes, with the vectors left where they are."""
+    with fastest_runner(job.runner, "auto", bool(job.options.compile)) as runner:
+        tokens = job.source.reader.tokens(job.source.known)
+        runner.run(tokens, runner.plan(tokens), lambda *_: None)
+    if job.device.type == "cuda":
+        torch.cuda.synchronize()
 
 
-def against_tuned_loop(bench, model, tokenizer, texts, **others):
+def require_agreement(bench, store, expected, rows=slice(None), reference="plain transformers"):
+    """`expected` is (pool, layer, row, feature), from one of the loops."""
+    tolerance = 1e-4 if expected.dtype == torch.float32 else 0.1
+    worst = 0
+    for pool, layers in zip(loops.POOLS[-len(expected) :], expected.float().numpy(), strict=True):
+        for layer, values in enumerate(layers):
+            apart = np.linalg.norm(store.activations(layer, pool).compute()[rows] - values, axis=-1)
+            worst = max(worst, (apart / np.linalg.norm(values, axis=-1)).max())
+    bench.require(f"largest relative distance from {reference}", worst, most=tolerance)
+
+
+def against_tuned_loop(bench, model, tokenizer, texts, pools=loops.POOLS, compile=None, **others):
     """Race, check that the vectors agree, and return the seconds."""
     size = loops.best_batch_size(model, tokenizer, texts)
     tokens = sum(map(len, tokenizer(texts)["input_ids"]))
     print(f"  {len(texts):,} prompts, {tokens:,} tokens; the tuned loop's batch size is {size}")
+    options = {"tokenizer": tokenizer, "pool": pools, "compile": compile}
+    job = Job(Options(model, texts, **options), Ranks())
+    tuned = partial(loops.tuned, model, tokenizer, texts, size, pools)
     seconds, results = bench.race(
         {
-            "aqstore": lambda out: aqstore.extract(model, texts, tokenizer=tokenizer, out=out),
-            "aqstore, compute alone": partial(compute_only, model, tokenizer, texts),
-            "tuned loop": lambda out: loops.saved(loops.tuned(model, tokenizer, texts, size), out),
+            "aqstore": lambda out: aqstore.extract(model, texts, **options, out=out),
+            "aqstore, compute alone": partial(compute_only, job),
+            "tuned loop": lambda out: loops.saved(tuned(), out),
             **others,
         }
     )
-    expected, store = results["tuned loop"], results["aqstore"]
-    layers = range(expected.shape[1])
-    stored = np.array([[store.activations(n, pool) for n in layers] for pool in ("mean", "last")])
-    distances = np.linalg.norm(stored - expected, axis=-1) / np.linalg.norm(expected, axis=-1)
-    bench.require("largest relative distance from the tuned loop", distances.max(), most=1e-4)
+    require_agreement(bench, results["aqstore"], results["tuned loop"])
     return seconds
 
 
@@ -102,16 +114,27 @@ def e2(bench):
 
 
 @torch.inference_mode()
-def matrix_rates():
+def matrix_rates(inner=768, outer=3072, repeats=50):
     """FLOP/s of a large float32 product: by torch.matmul, and by the kernel that aqstore uses."""
-    values, weight = torch.randn(2048, 768), torch.randn(3072, 768)
+    values, weight = torch.randn(2048, inner), torch.randn(outer, inner)
     products = {"torch.matmul": lambda: values @ weight.T}
     if kernels.available():
         products["oneDNN"] = partial(kernels.linear(weight, None, reorder=True), values)
+    flops = 2 * values.numel() * outer
     return {
-        name: 2 * values.numel() * len(weight) / np.median(timeit.repeat(f, number=1, repeat=50))
-        for name, f in products.items()
+        name: flops / np.median(timeit.repeat(product, number=1, repeat=repeats))
+        for name, product in products.items()
     }
+
+
+def require_share(bench, rate, rates, least):
+    """The target is of torch.matmul's rate. oneDNN's, where it is faster, is shown beside it."""
+    for kernel, most in rates.items():
+        claim = f"share of {kernel}'s {most / 1e9:.0f} GFLOP/s"
+        if kernel == "torch.matmul":
+            bench.require(claim, rate / most, least=least)
+        else:
+            print(f"  {claim}: {rate / most:.3g}")
 
 
 def e3(bench):
@@ -129,13 +152,7 @@ def e3(bench):
         # The blocks' linear layers on real tokens. Attention and padding count for nothing.
         tokens = sum(map(len, tokenizer(texts)["input_ids"]))
         flops = tokens * model.config.num_hidden_layers * 24 * model.config.hidden_size**2
-        for kernel, rate in matrix_rates().items():
-            claim = f"share of {kernel}'s {rate / 1e9:.0f} GFLOP/s"
-            share = flops / seconds["aqstore"] / rate
-            if kernel == "torch.matmul":
-                bench.require(claim, share, least=0.85)
-            else:
-                print(f"  {claim}: {share:.3g}")
+        require_share(bench, flops / seconds["aqstore"], matrix_rates(), least=0.85)
 
 
 if __name__ == "__main__":

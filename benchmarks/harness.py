@@ -4,7 +4,9 @@ import argparse
 import logging
 import os
 import platform
+import re
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -50,6 +52,17 @@ class Bench:
         print(f"  {claim}: {value:.3g} (needs {bound}) {'met' if met else 'MISSED'}", flush=True)
 
 
+def peak_memory(*arguments: object) -> int:
+    """Run an aqstore command on Linux, and return the most bytes that it had resident."""
+    # Its own figure: what the kernel reports for a child starts from the size of its parent.
+    script = "import aqstore.cli as c; c.main(standalone_mode=False); print(open(%r).read())"
+    command = [sys.executable, "-c", script % "/proc/self/status", *map(str, arguments)]
+    run = subprocess.run(command, capture_output=True, text=True)
+    if run.returncode:
+        sys.exit(run.stderr)
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+) kB", run.stdout)[1])
+
+
 def main(targets: Mapping[str, Callable[[Bench], None]], description: str) -> None:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("targets", nargs="*", help=f"of {', '.join(targets)}; all by default")
@@ -58,6 +71,12 @@ def main(targets: Mapping[str, Callable[[Bench], None]], description: str) -> No
         "--dataset", default="quality-en", help="the lexicon for template sentences"
     )
     parser.add_argument("--templates")
+    parser.add_argument(
+        "--checkpoint",
+        default="checkpoints/llama-3-8b-random",
+        help="for E4 to E7; made with random weights if it is not there",
+    )
+    parser.add_argument("--device", default="cuda", help="for E4 to E6")
     options = parser.parse_args()
     log.setLevel(logging.WARNING)
     kernels = {pool["architecture"] for pool in threadpool_info() if "architecture" in pool}

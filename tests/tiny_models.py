@@ -29,7 +29,9 @@ FAMILIES = {
     "distilbert": {"hidden_dim": 48},
     "t5": {"d_kv": 8, "d_ff": 48, "num_decoder_layers": 3},
     **{family: {} for family in ("bloom", "xlm", "albert", "big_bird")},
-    "fnet": {"intermediate_size": 48},
+    **{family: {"intermediate_size": 48} for family in ("fnet", "electra")},
+    "granite": MODERN | {"residual_multiplier": 0.3},
+    "opt": {"ffn_dim": 48, "word_embed_proj_dim": 32},
 }
 
 
@@ -87,10 +89,16 @@ def distance(found, expected):
     return (np.linalg.norm(found - expected, axis=-1) / np.linalg.norm(expected, axis=-1)).max()
 
 
-def stored(store, pool):
+def stored(store, pool, site="resid"):
     """(row, layer, feature)."""
-    layers = store.manifest.arrays[0].layers
-    return np.stack([store.activations(layer, pool).compute() for layer in layers], axis=1)
+    (array,) = store.arrays(site, pool)
+    return np.stack([store.activations(n, pool, site).compute() for n in array.layers], axis=1)
+
+
+def distance_between(store, other):
+    """Over every array of two stores of the same prompts."""
+    names = [(array.pool, array.site) for array in store.manifest.arrays]
+    return max(distance(stored(store, *name), stored(other, *name)) for name in names)
 
 
 def worst_distance(store, model, tokenizer):

@@ -36,6 +36,7 @@ _group = click.option(
     "--group", metavar="COLUMN", help="Rows that share a fold. [default: word_id, pair_id or group]"
 )
 _layers = _list_option("--layers", "Such as 0,4-8. Layer 0 enters the first block. [default: all]")
+_device = click.option("--device", help="Such as cpu or cuda:1. [default: a GPU if there is one]")
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
 
 
@@ -47,22 +48,45 @@ def main() -> None:
 
 @main.command()
 @click.option("--model", required=True, help="A Hugging Face id or a local folder.")
-@click.option("--dataset", help="A file, folder, Hub id or bundled set. [default: quality-en]")
+@click.option(
+    "--dataset", help="A file, glob, folder, Hub id or bundled set. [default: quality-en]"
+)
 @click.option("--templates", metavar="FILE", help="Lines with {word}; the data set is a lexicon.")
 @click.option("--text-column", metavar="COLUMN", help="The column that holds the prompts.")
+@click.option("--streaming", is_flag=True, help="Read the data set as it is needed, not at once.")
+@click.option("--limit", type=int, help="Take only so many rows.")
+@click.option("--chat", is_flag=True, help="Make each prompt a user's turn in the chat template.")
+@click.option(
+    "--role", help="In a chat, whose words --pool word averages. [default: the last turn]"
+)
+@click.option("--truncate", metavar="left|right", help="Cut long prompts. [default: refuse them]")
 @_target
 @_group
-@_list_option("--pool", "Of mean, content, last, first, max, word. [default: mean,last]")
-@_list_option("--site", "Where to read activations. [default: resid]")
+@_list_option("--pool", "Of mean, content, last, first, max, word, tokens. [default: mean,last]")
+@_list_option(
+    "--site", "Of resid, attn, mlp, heads, neurons, final, module paths. [default: resid]"
+)
 @_layers
 @click.option("--revision", help="A branch, tag or commit of the model.")
-@click.option("--device", help="Such as cpu or cuda:1. [default: a GPU if there is one]")
+@click.option("--trust-remote-code", is_flag=True, help="Run the Python code that a model brings.")
+@_device
 @click.option("--dtype", help="float32, bfloat16 or float16. [default: float32 on a CPU]")
+@click.option(
+    "--memory", metavar="SIZE", help="The most to use on the device. [default: what is free]"
+)
 @click.option("--batching", help="auto, fast (allow more rounding) or alone. [default: auto]")
+@click.option("--compile/--no-compile", default=None, help="[default: for long jobs on a GPU]")
+@click.option("--append", is_flag=True, help="Add these rows to the store at --out.")
 @click.option("--out", metavar="STORE", help="[default: stores/MODEL-DATASET.zarr]")
-def extract(**options: Any) -> None:
+@click.option("--dry-run", is_flag=True, help="Print the plan and its costs, and load no weights.")
+def extract(dry_run: bool, **options: Any) -> None:
     """Store a model's activations on prompts. Run it again to resume."""
-    aqstore.extract(**_given(options))
+    if dry_run:
+        from aqstore.cli.tables import print_plan
+
+        print_plan(aqstore.dry_run(**_given(options)))
+    else:
+        aqstore.extract(**_given(options))
 
 
 @main.command()

@@ -18,6 +18,8 @@ HEADINGS = {
     "auroc": "AUROC",
 }
 
+BATCHINGS = {"trees": "prefix trees", "buckets": "length buckets", "alone": "one prompt at a time"}
+
 Record = dict[str, Any]
 
 
@@ -99,16 +101,48 @@ def print_info(summary: dict[str, Any]) -> None:
         "columns": ", ".join(summary["columns"]),
         "targets": ", ".join(summary["targets"]),
         "group": summary["group"],
-        "activations": "\n".join(
-            f"site {array['site']}, pool {array['pool']}: "
-            f"layers {layer_ranges(array['layers'])}, width {array['width']}"
-            + (f" in {array['heads']} heads" if array["heads"] else "")
-            for array in summary["arrays"]
-        ),
+        "activations": _arrays(summary["arrays"]),
         "libraries": ", ".join(f"{name} {at}" for name, at in origin["libraries"].items()),
         "format": f"version {summary['version']}",
         "digest": summary["digest"],
     }
+    _print_facts(lines)
+
+
+def print_plan(plan: dict[str, Any]) -> None:
+    lines = {
+        "model": f"{plan['model']}, through {plan['blocks']} blocks",
+        "placement": plan["placement"],
+        "batching": BATCHINGS[plan["batching"]] + ", with compiled blocks" * plan["compile"],
+        "prompts": f"{plan['dataset']}: a stream of unknown length",
+        "activations": _arrays(plan["arrays"]),
+        "memory": f"up to {byte_size(plan['memory_bytes'])}, "
+        f"of which weights take {byte_size(plan['weight_bytes'])}",
+    }
+    if plan["rows"]:
+        about = "about " * plan["estimated"]
+        lines |= {
+            "prompts": f"{plan['dataset']}: {about}{plan['rows']:,} rows "
+            f"of {plan['tokens']:,} tokens in all",
+            "to compute": f"{about}{plan['tokens_to_compute']:,} tokens, "
+            f"{plan['flops'] / 1e12:,.1f} TFLOP",
+            "disk": f"up to {about}{byte_size(plan['disk_bytes'])}, "
+            f"with {byte_size(plan['free_disk_bytes'])} free",
+        }
+    exists = ", which exists: the figures are for all the rows" * plan["store_exists"]
+    _print_facts(lines | {"store": plan["store"] + exists})
+
+
+def _arrays(arrays: list[dict[str, Any]]) -> str:
+    return "\n".join(
+        f"site {array['site']}, pool {array['pool']}: "
+        f"layers {layer_ranges(array['layers'])}, width {array['width']}"
+        + (f" in {array['heads']} heads" if array["heads"] else "")
+        for array in arrays
+    )
+
+
+def _print_facts(lines: dict[str, Any]) -> None:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold")
     table.add_column(overflow="fold")

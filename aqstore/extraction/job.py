@@ -1,146 +1,132 @@
 """`extract`: from a model and prompts to a finished store."""
 
-import re
-from collections.abc import Sequence
-from functools import cache
-from os import PathLike
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import Any
-
-import torch
-from transformers import PreTrainedModel
 
 from aqstore.console import log, progress
+from aqstore.errors import AqstoreError
+from aqstore.extraction.options import Options, taking
 from aqstore.extraction.pipeline import run_segments
-from aqstore.extraction.segments import Source
-from aqstore.models import anatomy
-from aqstore.models.checkpoint import Checkpoint, public_name, resolve
-from aqstore.models.placement import dtype_name
-from aqstore.models.pools import POOLS
+from aqstore.extraction.plan import Plan
+from aqstore.extraction.ranks import joined
+from aqstore.models import devices, loading, survey
 from aqstore.models.runner import Runner
-from aqstore.models.self_check import BATCHINGS, fastest_runner
-from aqstore.prompts import Prompts, load_prompts
-from aqstore.store import layout
-from aqstore.store.manifest import Manifest, Provenance, Recipe
-from aqstore.store.reader import STORES, Store, open_store
-from aqstore.store.selection import Layers, Names, choose_layers, column_name, names, one_of
-from aqstore.store.writer import existing_manifest, require_recipe, writing
+from aqstore.models.self_check import fastest_runner
+from aqstore.store import appending
+from aqstore.store.journal import owning
+from aqstore.store.manifest import Manifest
+from aqstore.store.reader import Store, open_store
+from aqstore.store.writer import Draft, existing_manifest, require_recipe, writing
 
 
-def extract(
-    model: str | PathLike[str] | PreTrainedModel,
-    dataset: Any = "quality-en",
-    *,
-    templates: str | PathLike[str] | Sequence[str] | None = None,
-    text_column: str | None = None,
-    target: Names | None = None,
-    group: str | None = None,
-    pool: Names = ("mean", "last"),
-    site: Names = "resid",
-    layers: Layers | None = None,
-    tokenizer: Any = None,
-    revision: str | None = None,
-    device: str | torch.device | None = None,
-    dtype: str | torch.dtype | None = None,
-    batching: str = "auto",
-    out: str | PathLike[str] | None = None,
-) -> Store:
+@taking(Options)
+def extract(options: Options) -> Store:
     """Run prompts through a model and store their activations. The same call again resumes.
 
     `model` is a Hub id, a folder, or a loaded model with its `tokenizer`. `dataset` is a bundled
-    name, a file, a folder, a Hub id, a DataFrame, a `datasets` object or a list of texts. The
-    other arguments are the flags of `aqstore extract`.
+    name, a file, a glob, a folder, a Hub id, a DataFrame, a `datasets` object or a list of texts.
+    The other arguments are the flags of `aqstore extract`.
     """
-    pools, sites = _choose("--pool", pool, POOLS), _choose("--site", site, anatomy.SITES)
-    one_of("--batching", batching, BATCHINGS)
-    prompts = load_prompts(dataset, templates=templates, text_column=text_column)
-    targets = tuple(column_name(prompts.rows, name) for name in names(target))
-    group = group and column_name(prompts.rows, group)
-    checkpoint = resolve(model, tokenizer, revision)
-    folder = Path(out).expanduser() if out else _default_folder(checkpoint, prompts)
-    stored = existing_manifest(folder)
-    device, dtype = checkpoint.placement(
-        device, dtype or (stored.recipe.dtype if stored and stored.recipe else None)
-    )
+    with joined(options.ranks) as ranks:
+        job = Job(options, ranks)
+        with devices.capped(job.device, job.cap):
+            if options.append and job.stored and job.stored.finished:
+                job.append(job.stored)
+            else:
+                job.fill(job.folder)
+        ranks.gather()  # the leader has finished the store
+        log.info("Store: %s", job.folder)
+    return open_store(job.folder)
 
-    source = Source(prompts, checkpoint, pools)
-    prompts_digest, column_digests = source.digests()
-    recipe = Recipe(
-        weights=checkpoint.weights,
-        tokenizer=checkpoint.tokenizer_digest,
-        dtype=dtype_name(dtype),
-        sites=sites,
-        pools=pools,
-        layers=choose_layers(layers, range(anatomy.block_count(checkpoint.config) + 1)),
-        prompts=prompts_digest,
-        columns=column_digests,
-    )
 
-    @cache
-    def runner() -> Runner:
+class Job(Plan):
+    @cached_property
+    def runner(self) -> Runner:
         """Loaded on first need: a refusal or a finished store needs no weights."""
-        loaded = checkpoint.load(max(recipe.layers), device, dtype)
-        return Runner(loaded, sites, recipe.layers, pools)
+        log.info("%s is %s.", self.checkpoint.name, self.placement)
+        engine = loading.load(self.checkpoint, self.depth, self.placement)
+        return Runner(engine, "alone", self.taps, self.options.pools)
 
-    if stored:
-        require_recipe(folder, stored, recipe)
-    else:
-        source.check()
-    plan = stored or _plan(source, prompts, recipe, runner(), batching)
-    remembered = {"targets": targets or plan.targets, "group": group or plan.group}
+    def append(self, stored: Manifest) -> None:
+        """Extract into a store of the new rows alone, which can be resumed, and then join it on."""
+        known = self.source.known
+        appending.require_appendable(
+            self.folder, stored, self.recipe, known.table.column_names, known.text_column
+        )
+        if appending.already_holds(stored, self.recipe):
+            log.info("%s already holds these rows, so none were added.", self.folder)
+            return
+        staged = appending.staging(self.folder)
+        self.fill(staged)
+        if self.ranks.leads:
+            appending.append(self.folder, staged, self.source.templates)
 
-    log.info(
-        f"{checkpoint.name} on {plan.rows:,} rows of {prompts.name}: {recipe.dtype}, {device}."
-    )
-    with writing(folder, plan.model_copy(update=remembered)) as draft:
-        manifest, missing, rows = draft.manifest, draft.missing, len(source.texts)
-        spans = {number: manifest.span(number) for number in missing}
-        done = rows - sum(span.stop - span.start for span in spans.values())
-        if done:
-            log.info(f"{done:,} of {rows:,} rows are already stored.")
-        if missing:
-            segments = (source.segment(number, span) for number, span in spans.items())
-            with (
-                fastest_runner(runner(), batching) as fastest,
-                progress("Extracting", rows, "rows", done) as bar,
-            ):
-                run_segments(fastest, segments, folder, manifest, bar.update)
-    log.info("Store: %s", folder)
-    return open_store(folder)
+    def fill(self, folder: Path) -> None:
+        """Start, resume or repair the store at `folder`, and finish it."""
+        with self._draft(folder) as draft:
+            if done := sum(segment.rows for segment in draft.whole.values()):
+                log.info(f"{done:,} rows are already stored.")
+            self._compute(draft, done)
+            lengths = set(self.ranks.gather(self.source.rows))  # every rank has written its share
+            if len(lengths) > 1:
+                raise AqstoreError("The ranks read streams of different lengths. Give them one.")
+            draft.close_stream(lengths.pop())
 
+    @contextmanager
+    def _draft(self, folder: Path) -> Iterator[Draft]:
+        """The leader's view of the store, which it owns until every rank is done."""
+        recipe = self.recipe  # first, as a quantised model may repack its weights when it runs
+        if stored := existing_manifest(folder):
+            stored = self._allowing_truncation(folder, stored)
+            require_recipe(folder, stored, recipe)
+        plan = stored or self.manifest(survey.widths(self.runner), recipe)
+        plan = plan.model_copy(
+            update={"targets": self.targets or plan.targets, "group": self.group or plan.group}
+        )
+        if len(set(self.ranks.gather((folder, recipe.model_dump_json())))) > 1:
+            raise AqstoreError(
+                "The ranks differ in --out, model, prompts or dtype. Give them all the same, with "
+                "--dtype if their GPUs differ. In Python, `ranks=False` lets each work alone."
+            )
+        if not self.ranks.leads:
+            yield self.ranks.gather()[0]
+            return
+        with writing(folder, plan, self.source.census.mean if plan.ragged else 0) as draft:
+            self.ranks.gather(draft)
+            yield draft
 
-def _choose(flag: str, given: Names, known: Sequence[str]) -> tuple[str, ...]:
-    """The names given, in a fixed order: the order they were typed in is no part of a recipe."""
-    chosen = [one_of(flag, name, known) for name in names(given) or [""]]
-    return tuple(name for name in known if name in chosen)
+    def _allowing_truncation(self, folder: Path, stored: Manifest) -> Manifest:
+        """A stream may stop at its first long prompt. Truncation changes no row before that."""
+        recipe = stored.recipe
+        if stored.rows or not recipe or recipe.truncate or not self.recipe.truncate:
+            return stored
+        allowing = recipe.model_copy(update={"truncate": self.recipe.truncate})
+        stored = stored.model_copy(update={"recipe": allowing})
+        if allowing == self.recipe and self.ranks.leads:
+            with owning(folder):
+                stored.save(folder)
+        return stored
 
+    def _compute(self, draft: Draft, done: int) -> None:
+        source, count = self.source, self.ranks.count
+        segments = source.share(draft, self.ranks)
+        if (first := next(segments, None)) is None:
+            return
+        if cut := source.census.truncated_rows:
+            log.info(f"Truncating {cut:,} of {len(source.known):,} prompts to the model's context.")
+        total = source.rows or self.options.limit
+        left = source.expected_rows and max(0, source.expected_rows - done) // count
+        action = "Extracting" if count == 1 else f"Extracting, as rank 0 of {count} reckons"
+        with (
+            fastest_runner(self.runner, self.options.batching, self.compiles(left)) as runner,
+            progress(action, total, "rows", done) as bar,
+        ):
 
-def _default_folder(checkpoint: Checkpoint, prompts: Prompts) -> Path:
-    parts = (name.rpartition("/")[2] for name in (checkpoint.name, prompts.name))
-    return STORES / (re.sub(r"[^\w.-]+", "-", "-".join(parts)) + ".zarr")
+            def advance(rows: float) -> None:
+                reckoned = done + round(rows * count)
+                bar.update(min(reckoned, total or reckoned) - bar.n)
 
-
-def _plan(
-    source: Source, prompts: Prompts, recipe: Recipe, runner: Runner, batching: str
-) -> Manifest:
-    segment_rows, widths = source.segment_rows(), runner.widths()
-    return Manifest(
-        rows=len(source.texts),
-        segment_rows=segment_rows,
-        arrays=tuple(
-            layout.new_array(site, pool, recipe.layers, widths[site], segment_rows)
-            for site in recipe.sites
-            for pool in recipe.pools
-        ),
-        columns=source.table.column_names,
-        text_column=prompts.text_column,
-        recipe=recipe,
-        provenance=Provenance(
-            model=source.checkpoint.name,
-            tokenizer=public_name(source.checkpoint.tokenizer.name_or_path) or None,
-            dataset=prompts.name,
-            device=runner.model.device.type,
-            batching=batching,
-            libraries=layout.library_versions("torch", "transformers", "tokenizers", "accelerate"),
-        ),
-    )
+            run_segments(runner, chain([first], segments), draft.folder, draft.manifest, advance)

@@ -1,22 +1,61 @@
 """Segments through the model, with tokenising, copying and writing overlapped with compute."""
 
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
+import torch
 
-from aqstore.extraction.segments import SegmentInput
-from aqstore.models.runner import Pooled, Runner
+from aqstore.errors import NotFiniteError
+from aqstore.extraction.collector import Suspect, collecting
+from aqstore.extraction.reading import SegmentInput
+from aqstore.models.batches import Batch, bucket
+from aqstore.models.placement import wave_tokens
+from aqstore.models.planner import Planner
+from aqstore.models.runner import Key, Runner
+from aqstore.models.tokens import Tokens
 from aqstore.store.manifest import Manifest
-from aqstore.store.segment_writer import write_segment
-
-BUFFER_BYTES = 2**30  # a segment larger than this waits on disk
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Wave:
+    """Segments that are batched together, and whose batches take each block in turn."""
+
+    segments: list[SegmentInput]
+    tokens: Tokens
+    batches: list[Batch]
+
+    @classmethod
+    def of(cls, planner: Planner, segments: list[SegmentInput]) -> "Wave":
+        tokens = Tokens.join([segment.tokens for segment in segments])
+        return cls(segments, tokens, planner.plan(tokens))
+
+
+def waves(planner: Planner, segments: Iterable[SegmentInput], manifest: Manifest) -> Iterator[Wave]:
+    """As many segments at a time as repay loading a block and fit the memory: often just one."""
+    engine = planner.engine
+    most_tokens = min(wave_tokens(engine.device), engine.wave_bytes // engine.costs.state_bytes)
+    chosen: list[SegmentInput] = []
+    totals = np.zeros(2)
+    for segment in segments:
+        if not most_tokens:
+            yield Wave.of(planner, [segment])
+            continue
+        rows, tokens = len(segment.tokens.ids), len(segment.tokens.content)
+        layer_bytes = sum(4 * a.width * (tokens if a.ragged else rows) for a in manifest.arrays)
+        size = np.array([planner.least_tokens(segment.tokens), layer_bytes])
+        if chosen and (totals + size > (most_tokens, engine.placement.waiting // 4)).any():
+            yield Wave.of(planner, chosen)
+            chosen, totals = [], np.zeros(2)
+        chosen.append(segment)
+        totals += size
+    if chosen:
+        yield Wave.of(planner, chosen)
 
 
 def run_segments(
@@ -24,54 +63,40 @@ def run_segments(
     segments: Iterable[SegmentInput],
     folder: Path,
     manifest: Manifest,
-    advance: Callable[[int], object],
+    done: Callable[[float], object],
 ) -> None:
-    """Compute and write segments, holding at most two. `advance` is told of finished rows."""
+    """Compute and write segments. `done` is told how many of their rows are behind."""
+    behind = 0
 
-    def gather(buffers: dict[str, np.ndarray], rows: np.ndarray, pooled: Pooled) -> None:
-        for array in manifest.arrays:
-            buffers[array.name][:, rows] = pooled[array.site, array.pool].cpu().float().numpy()
-        advance(len(rows))
+    def advance(rows: float) -> None:
+        done(behind + rows)
 
-    planned = ((segment, runner.plan(segment.tokens)) for segment in segments)
-    with _background() as write:
-        for segment, batches in _ahead(planned):
-            buffers = _buffers(folder, manifest, len(segment.tokens.ids))
-            with _background() as copy:
-                for batch in batches:
-                    copy(gather, buffers, batch.rows, runner.run(segment.tokens, batch))
-            write(write_segment, folder, manifest, segment.number, segment.tables, buffers)
-
-
-def _buffers(folder: Path, manifest: Manifest, rows: int) -> dict[str, np.ndarray]:
-    spill = rows * sum(array.row_bytes for array in manifest.arrays) > BUFFER_BYTES
-    buffers: dict[str, np.ndarray] = {}
-    for array in manifest.arrays:
-        shape = len(array.layers), rows, array.width
-        if spill:
-            with tempfile.TemporaryFile(dir=folder) as file:  # the map keeps it alive
-                buffers[array.name] = np.memmap(file, np.float32, "w+", shape=shape)
-        else:
-            buffers[array.name] = np.empty(shape, np.float32)
-    return buffers
+    try:
+        with collecting(folder, manifest, runner.engine.placement.waiting) as collector:
+            for wave in _ahead(waves(runner, segments, manifest)):
+                runner.run(wave.tokens, wave.batches, collector.receiver(wave.segments), advance)
+                behind += len(wave.tokens.ids)
+    except Suspect as suspect:
+        first_row = manifest.span(suspect.segment.number).start
+        raise _culprit(runner, suspect, first_row) or suspect.error from None
 
 
-@contextmanager
-def _background() -> Iterator[Callable[..., None]]:
-    """Run calls in order on another thread. Each waits for the last, and raises its error."""
-    running: list[Future] = []
+def _culprit(runner: Runner, suspect: Suspect, first_row: int) -> NotFiniteError | None:
+    """The first row that is not finite when run alone: in a prefix tree, NaN crosses the mask."""
+    tokens, found = suspect.segment.tokens, []
 
-    def wait() -> None:
-        if running:
-            running.pop().result()
+    def check(key: Key, places: np.ndarray, values: torch.Tensor) -> None:
+        if not values.isfinite().all():
+            row = np.searchsorted(tokens.starts, places[0]) if key[1] == "tokens" else places[0]
+            found.append((first_row + int(row), key[2], f"{key[0]}_{key[1]}"))
 
-    def call(function: Callable, *args: Any) -> None:
-        wait()
-        running.append(thread.submit(function, *args))
-
-    with ThreadPoolExecutor(1) as thread:
-        yield call
-        wait()
+    alone = [bucket(tokens, np.array([row - first_row]), 0) for row in suspect.error.rows]
+    for group in runner.engine.together(alone):
+        runner.run(tokens, group, check)
+        if found:
+            row, layer, array = min(found)
+            return NotFiniteError([row], layer, array)
+    return None
 
 
 def _ahead(items: Iterator[T]) -> Iterator[T]:

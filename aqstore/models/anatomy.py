@@ -1,7 +1,6 @@
 """Where a model's parts are, and what is known of its family."""
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Any
 
 from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel
@@ -19,16 +18,6 @@ SEPARABLE_FAMILIES = PACKING_FAMILIES | {"bert", "distilbert", "roberta", "xlm-r
 # These number their positions from the padding id + 1.
 OFFSET_FAMILIES = frozenset({"roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet"})
 
-SITES = ("resid",)
-
-
-@dataclass(frozen=True)
-class Tap:
-    """The place in a model where one layer of one site can be seen."""
-
-    module: nn.Module
-    side: Literal["input", "output"]
-
 
 def text_config(config: PreTrainedConfig) -> PreTrainedConfig:
     """The configuration of the part that reads the prompt."""
@@ -45,11 +34,11 @@ def unreadable(config: PreTrainedConfig, fault: str) -> AqstoreError:
     return AqstoreError(f"aqstore cannot read this {config.model_type} model: it {fault}.")
 
 
-def text_model(model: PreTrainedModel) -> PreTrainedModel:
+def text_model(model: Any) -> PreTrainedModel:
     """The part that reads the prompt: an encoder-decoder's encoder, a multimodal model's text."""
     if model.config.is_encoder_decoder:
         return model.get_encoder()
-    return model if text_config(model.config) is model.config else model.get_decoder()
+    return model.base_model if text_config(model.config) is model.config else model.get_decoder()
 
 
 def block_count(config: PreTrainedConfig) -> int:
@@ -58,18 +47,21 @@ def block_count(config: PreTrainedConfig) -> int:
     return count
 
 
-def blocks(model: PreTrainedModel) -> nn.ModuleList:
+def blocks_path(model: PreTrainedModel) -> str:
     count = block_count(model.config)
-    for module in model.modules():
+    for path, module in model.named_modules():
         if isinstance(module, nn.ModuleList) and len(module) == count:
-            return module
+            return path
     raise unreadable(model.config, f"has no list of {count} separate blocks")
 
 
-def tap(model: PreTrainedModel, site: str, layer: int) -> Tap:
-    """Layer 0 is the input to the first block and layer k the output of block k."""
-    stack = blocks(model)
-    return {"resid": Tap(stack[layer - 1], "output") if layer else Tap(stack[0], "input")}[site]
+def blocks(model: PreTrainedModel) -> Any:
+    return model.get_submodule(blocks_path(model))
+
+
+def token_flops(config: PreTrainedConfig, depth: int) -> int:
+    """Roughly, for one token through `depth` blocks."""
+    return 24 * text_config(config).hidden_size ** 2 * depth
 
 
 def context_length(config: PreTrainedConfig) -> int | None:

@@ -1,143 +1,128 @@
-"""A model by name, folder or object: its identity and tokenizer now, its weights when needed."""
+"""A model by name, folder or object: its tokenizer and shape now, its weights when needed."""
 
 import copy
-import hashlib
-import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+import json
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import torch
-import transformers
-import xxhash
 from accelerate.utils import extract_model_from_parallel
 from torch import nn
-from transformers import AutoConfig, AutoModel, AutoTokenizer, PreTrainedConfig, PreTrainedModel
+from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedModel
 from transformers.utils import cached_file
 
-from aqstore.errors import AqstoreError, listing
-from aqstore.models import anatomy
-from aqstore.models.placement import choose_device, choose_dtype
+from aqstore.errors import AqstoreError
+from aqstore.models import anatomy, identity
+from aqstore.models.failures import loading
 
-WEIGHT_FILES = ("*.safetensors", "pytorch_model*.bin")
-# Between them, these meet the usual normalisers, splitters and settings for a first space.
-SAMPLE_TEXTS = ["Naïve  TOKENS, 1234.5\n模型's", " a space first "]
+WEIGHT_NAMES = ("model.safetensors", "pytorch_model.bin")
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     name: str
-    weights: str  # a Hub commit, or a digest of the weights and configuration
     config: PreTrainedConfig
     tokenizer: Any
     source: str | PreTrainedModel
     commit: str | None = None
+    trust_remote_code: bool = False
 
-    @property
-    def tokenizer_digest(self) -> str:
-        """Of what the tokenizer does and not of its files, which each release saves anew."""
-        vocabulary = self.tokenizer.get_vocab()
-        tokens = "\0".join(sorted(vocabulary, key=vocabulary.__getitem__))
-        samples = [self.tokenizer.encode(text) for text in SAMPLE_TEXTS]
-        return xxhash.xxh3_128_hexdigest(f"{tokens}{samples}".encode())
-
-    def placement(
-        self, device: str | torch.device | None, dtype: str | torch.dtype | None
-    ) -> tuple[torch.device, torch.dtype]:
-        """Where and how to compute. A loaded model stays as it is unless told otherwise."""
+    @cached_property
+    def weights(self) -> str:
+        """A Hub commit, or a digest of the weights and configuration."""
         if isinstance(self.source, nn.Module):
-            device, dtype = device or self.source.device, dtype or self.source.dtype
-        chosen = choose_device(device)
-        return chosen, choose_dtype(dtype, self.config, chosen)
+            return identity.model_digest(self.source)
+        if self.commit:
+            return f"commit:{self.commit}"
+        with_code = self.trust_remote_code and hasattr(self.config, "auto_map")
+        return identity.folder_digest(Path(self.source), with_code)
 
-    def load(self, depth: int, device: torch.device, dtype: torch.dtype) -> PreTrainedModel:
-        """The part of the model that reads prompts, with at least `depth` blocks."""
-        if isinstance(self.source, nn.Module):
-            model = anatomy.text_model(self.source)
-            if (model.device, model.dtype) == (device, dtype):
-                return model
-            return _converted(model, device, dtype)
+    def weight_files(self) -> list[Path]:
+        """The files that transformers would load, downloaded if need be."""
+
+        def find(name: str, required: bool = False) -> Any:
+            options = {"revision": self.commit, "_raise_exceptions_for_missing_entries": required}
+            return cached_file(str(self.source), name, **options)
+
+        for name in WEIGHT_NAMES:
+            if single := find(name):
+                return [Path(single)]
+            if index := find(f"{name}.index.json"):
+                shards = json.loads(Path(index).read_bytes())["weight_map"].values()
+                return [Path(find(shard, required=True)) for shard in sorted(set(shards))]
+        raise OSError(f"it has no {WEIGHT_NAMES[0]}.")
+
+    def cut_to(self, depth: int) -> PreTrainedConfig:
+        """The configuration with at least `depth` blocks, and no more where that is safe."""
         config = copy.deepcopy(self.config)
         if (text := anatomy.text_config(config)).model_type in anatomy.SEPARABLE_FAMILIES:
             text.num_hidden_layers = max(depth, 1)
-        encoder_only = (
-            config.model_type.endswith("t5")
-            and type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
-        )
-        loader: Any = transformers.AutoModelForTextEncoding if encoder_only else AutoModel
-        with _loading(self.name):
-            model, report = loader.from_pretrained(
-                self.source,
-                revision=self.commit,
-                config=config,
-                dtype=dtype,
-                device_map={"": device},
-                output_loading_info=True,
-                ignore_mismatched_sizes=True,
-                trust_remote_code=False,
-            )
-        # transformers has made these up at random. A pooler comes after every layer.
-        absent = [*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]
-        if needed := sorted(key for key in absent if "pooler" not in key):
-            raise AqstoreError(
-                f"The checkpoint of {self.name} lacks {listing(needed, 3)}, in the shapes that its "
-                "config.json asks for."
-            )
-        return anatomy.text_model(model)
-
-
-def _converted(model: PreTrainedModel, device: torch.device, dtype: torch.dtype) -> PreTrainedModel:
-    """A copy, since the model is the caller's. Buffers such as RoPE's keep their precision."""
-    model = copy.deepcopy(model).to(device)
-    for parameter in model.parameters():
-        parameter.data = parameter.data.to(dtype)
-    return model
+        return config
 
 
 def resolve(
-    model: str | PathLike[str] | PreTrainedModel, tokenizer: Any = None, revision: str | None = None
+    model: str | PathLike[str] | nn.Module,
+    tokenizer: Any = None,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
 ) -> Checkpoint:
     """Identify a Hub id, a local folder or a loaded model."""
     if isinstance(tokenizer, str | PathLike):
-        with _loading(str(tokenizer)):
-            tokenizer = AutoTokenizer.from_pretrained(tokenizer, trust_remote_code=False)
+        with loading(str(tokenizer)):
+            tokenizer = AutoTokenizer.from_pretrained(
+                tokenizer, trust_remote_code=trust_remote_code
+            )
     if isinstance(model, str | PathLike):
-        checkpoint = _named(model, tokenizer, revision)
+        checkpoint = _named(model, tokenizer, revision, trust_remote_code)
     else:
         checkpoint = _loaded(model, tokenizer, revision)
     anatomy.require_readable(checkpoint.config)
     return checkpoint
 
 
-def _loaded(model: PreTrainedModel, tokenizer: Any, revision: str | None) -> Checkpoint:
-    model = extract_model_from_parallel(model, keep_torch_compile=False)
-    if tokenizer is None or revision is not None or not hasattr(model, "config"):
+def _loaded(given: nn.Module, tokenizer: Any, revision: str | None) -> Checkpoint:
+    model = extract_model_from_parallel(given, keep_torch_compile=False)
+    if hasattr(model, "active_peft_config"):
+        model = _adapted(model)
+    if tokenizer is None or revision is not None or not isinstance(model, PreTrainedModel):
         raise AqstoreError("Pass a transformers model with its `tokenizer`, and no `revision`.")
     name = public_name(model.config.name_or_path or "") or type(model).__name__
-    return Checkpoint(name, _model_digest(model), model.config, tokenizer, model)
+    return Checkpoint(name, model.config, tokenizer, model)
 
 
-def _named(model: str | PathLike[str], tokenizer: Any, revision: str | None) -> Checkpoint:
+def _adapted(wrapper: Any) -> PreTrainedModel:
+    """The model inside a PEFT wrapper, whose layers hold the adapters."""
+    config = wrapper.active_peft_config
+    # These act in the wrapper's own forward, so the inner model would run as if unadapted.
+    per_call = getattr(config, "alora_invocation_tokens", None) or config.peft_type == "XLORA"
+    if config.is_prompt_learning or per_call:
+        raise AqstoreError(
+            f"aqstore cannot read a {config.peft_type.value} adapter, which changes the model's "
+            "input. It reads adapters that change weights, such as LoRA and IA3."
+        )
+    return wrapper.get_base_model()
+
+
+def _named(
+    model: str | PathLike[str], tokenizer: Any, revision: str | None, trust: bool
+) -> Checkpoint:
     folder = Path(model).expanduser()
     source, commit = str(folder if folder.is_dir() else model), None
-    with _loading(str(model)):
+    with loading(str(model)):
         if not folder.is_dir():
             # Pinning the commit keeps tokenizer and weights together if the branch moves.
             commit = Path(str(cached_file(source, "config.json", revision=revision))).parent.name
         elif revision is not None:
             raise AqstoreError(f"{model} is a local folder, which has no --revision.")
-        config = AutoConfig.from_pretrained(source, revision=commit, trust_remote_code=False)
+        options: dict[str, Any] = {"revision": commit, "trust_remote_code": trust}
+        config = AutoConfig.from_pretrained(source, **options)
         if tokenizer is None:
-            tokenizer = AutoTokenizer.from_pretrained(
-                source, revision=commit, trust_remote_code=False
-            )
+            tokenizer = AutoTokenizer.from_pretrained(source, **options)
     if len(tokenizer) <= len(tokenizer.all_special_ids):  # what transformers makes of no files
         raise AqstoreError(f"{model} has no tokenizer. Save one beside the weights.")
-    weights = f"commit:{commit}" if commit else _folder_digest(folder)
-    return Checkpoint(public_name(source), weights, config, tokenizer, source, commit)
+    return Checkpoint(public_name(source), config, tokenizer, source, commit, trust)
 
 
 def public_name(name_or_path: str) -> str:
@@ -145,46 +130,3 @@ def public_name(name_or_path: str) -> str:
     path = Path(name_or_path)
     local = name_or_path and (path.is_absolute() or path.exists())
     return path.resolve().name if local else name_or_path
-
-
-def _folder_digest(folder: Path) -> str:
-    digest = xxhash.xxh3_128()
-    for pattern in ("config.json", *WEIGHT_FILES):
-        for path in sorted(folder.glob(pattern)):
-            with path.open("rb") as file:
-                hashlib.file_digest(file, lambda: digest)
-    return f"files:{digest.hexdigest()}"
-
-
-def _model_digest(model: PreTrainedModel) -> str:
-    for module in model.modules():
-        for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values()):
-            # Nothing identifies what a user's hook does, so such a run matches no other.
-            if not str(getattr(hook, "__module__", "")).startswith("transformers."):
-                return f"hooked:{secrets.token_hex(16)}"
-    settings = model.config.to_diff_dict()
-    for key in ("_name_or_path", "transformers_version", "use_cache", "output_hidden_states"):
-        settings.pop(key, None)
-    digest = xxhash.xxh3_128(repr(sorted(settings.items())).encode())
-    for tensor in model.state_dict().values():
-        digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
-    return f"tensors:{digest.hexdigest()}"
-
-
-@contextmanager
-def _loading(name: str) -> Iterator[None]:
-    """Turn a failure to load into one message, and mute the report on unused heads and blocks."""
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
-    try:
-        yield
-    except AqstoreError:
-        raise
-    except Exception as error:  # the Hub, and each format of file, has errors of its own
-        cause = (str(error).strip() or repr(error)).splitlines()[0]
-        raise AqstoreError(
-            f"Cannot load the model '{name}'. Check its name and --revision; a gated model needs "
-            f"`hf auth login`. transformers says: {cause}"
-        ) from error
-    finally:
-        transformers.logging.set_verbosity(verbosity)

@@ -1,17 +1,23 @@
 """Watch a model's activations without changing the model."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
+from transformers.utils import ModelOutput
 
 from aqstore.errors import AqstoreError
-from aqstore.models.anatomy import Tap
+from aqstore.models.sites import Point, Taps
 
-Point = tuple[str, int]  # site and layer
+See = Callable[[Point, torch.Tensor], None]
+Watch = Callable[[Callable[[], object], See], None]
+
+# Several passes may be under way at once, each in its own greenlet and so in its own context.
+_show: ContextVar[Callable[[Point, Any], None]] = ContextVar("show")
 
 
 class _SeenEnough(Exception):
@@ -19,37 +25,66 @@ class _SeenEnough(Exception):
 
 
 @contextmanager
-def watching(
-    taps: Mapping[Point, Tap], see: Callable[[Point, torch.Tensor], None]
-) -> Iterator[None]:
-    """Show `see` each point of one forward pass, and end the pass after the last of them."""
-    unseen = set(taps)
-
-    def show(point: Point, value: torch.Tensor) -> None:
-        see(point, value)
-        unseen.discard(point)
-        if not unseen:
-            raise _SeenEnough
+def tapped(model: nn.Module, taps: Taps) -> Iterator[Watch]:
+    """Gives a function that runs a forward pass, shows it each point and ends it after the last."""
 
     def before(point: Point, _: nn.Module, args: tuple, kwargs: dict[str, Any]) -> None:
-        show(point, args[0] if args else kwargs["hidden_states"])
+        _show.get(_ignore)(point, args[0] if args else kwargs["hidden_states"])
 
     def after(point: Point, _: nn.Module, args: tuple, output: Any) -> None:
-        show(point, output[0] if isinstance(output, tuple | list) else output)
+        several = isinstance(output, tuple | list | ModelOutput)
+        _show.get(_ignore)(point, output[0] if several else output)
 
     with ExitStack() as hooks:
         for point, tap in taps.items():
+            module = model.get_submodule(tap.path)
             hooks.enter_context(
-                tap.module.register_forward_pre_hook(partial(before, point), with_kwargs=True)
+                module.register_forward_pre_hook(partial(before, point), with_kwargs=True)
                 if tap.side == "input"
-                else tap.module.register_forward_hook(partial(after, point))
+                else module.register_forward_hook(partial(after, point))
             )
-        try:
-            yield
-        except _SeenEnough:
-            return
-    site, layer = min(unseen)
-    raise AqstoreError(f"This model's forward pass never reaches layer {layer} of {site}.")
+        yield partial(_watch, taps)
+
+
+def _ignore(point: Point, value: Any) -> None:
+    """For a pass of someone else's through the same model."""
+
+
+def _watch(taps: Taps, forward: Callable[[], object], see: See) -> None:
+    unseen = set(taps)
+
+    def show(point: Point, value: Any) -> None:
+        if point not in unseen:
+            raise unusable(point, "runs more than once in a pass")
+        if not isinstance(value, torch.Tensor):
+            raise unusable(point, "gives no tensor")
+        see(point, value)
+        unseen.remove(point)
+        if not unseen:
+            raise _SeenEnough
+
+    token = _show.set(show)
+    try:
+        forward()
+    except _SeenEnough:
+        return
+    finally:
+        _show.reset(token)
+    raise unusable(min(unseen), "never runs")
+
+
+def unusable(point: Point, fault: str) -> AqstoreError:
+    site, layer = point
+    return AqstoreError(f"Cannot read {site} at layer {layer}: it {fault}. Choose another --site.")
+
+
+def has_own_hooks(model: nn.Module) -> bool:
+    """Whether the model's owner has put hooks on it, which might do anything."""
+    return any(
+        not str(getattr(hook, "__module__", "")).startswith("transformers.")
+        for module in model.modules()
+        for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
+    )
 
 
 @contextmanager

@@ -1,11 +1,11 @@
-"""Faster float32 kernels for x86 CPUs, computing the same functions.
+"""Faster ways to compute the same blocks: oneDNN on x86 CPUs, and torch's compiler.
 
-torch sends linear layers to MKL. oneDNN, which torch also ships and which its compiler calls in
-this way, is twice as fast on an AMD processor with AVX-512.
+torch sends float32 linear layers to MKL. oneDNN, which torch also ships and which its compiler
+calls in this way, is twice as fast on an AMD processor with AVX-512.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
@@ -14,11 +14,9 @@ from torch import nn
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
-REORDER_BYTES = 2 * 2**30  # reordered weights are faster still, but are a second copy
-
 
 def linear(weight: torch.Tensor, bias: Any, reorder: bool) -> Callable:
-    """`x @ weight.T + bias` through oneDNN."""
+    """`x @ weight.T + bias` through oneDNN. Reordered weights are faster, but a second copy."""
     if reorder:
         weight = torch.ops.mkldnn._reorder_linear_weight(weight, 1024)
     return lambda x: torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
@@ -30,9 +28,7 @@ def available() -> bool:
 
 
 def _faster(module: nn.Module, reorder: bool) -> Callable | None:
-    # Exact types only: a subclass, or a forward that Accelerate has wrapped, does something else.
-    if "forward" in vars(module):
-        return None
+    # Exact types only: a subclass does something else.
     if type(module) is NewGELUActivation:
         return partial(nn.functional.gelu, approximate="tanh")
     if type(module) in (nn.Linear, Conv1D) and type(module.weight) is nn.Parameter:
@@ -41,16 +37,31 @@ def _faster(module: nn.Module, reorder: bool) -> Callable | None:
     return None
 
 
-@contextmanager
-def fast_kernels(blocks: nn.Module) -> Iterator[None]:
+def fast_kernels(blocks: nn.Module, reorder: bool) -> AbstractContextManager:
     """Swap the kernels in, for inference only, where the blocks are float32 on such a CPU."""
-    weights = list(blocks.parameters())
-    suited = available() and all(w.is_cpu and w.dtype == torch.float32 for w in weights)
-    reorder = sum(weight.nbytes for weight in weights) <= REORDER_BYTES
+    suited = available() and all(w.is_cpu and w.dtype == torch.float32 for w in blocks.parameters())
+    return _swapped(blocks.modules() if suited else (), partial(_faster, reorder=reorder))
+
+
+@contextmanager
+def compiled(blocks: Iterable[nn.Module]) -> Iterator[None]:
+    """Compile each block's forward, for any shape. Blocks alike share the work of compiling."""
+    with (
+        torch._dynamo.config.patch(suppress_errors=True),  # with no compiler, run as before
+        _swapped(blocks, lambda block: torch.compile(block.forward, dynamic=True)),
+    ):
+        yield
+
+
+@contextmanager
+def _swapped(
+    modules: Iterable[nn.Module], better: Callable[[nn.Module], Callable | None]
+) -> Iterator[None]:
     swapped = []
     try:
-        for module in blocks.modules() if suited else ():
-            if forward := _faster(module, reorder):
+        for module in modules:
+            # A forward that Accelerate has wrapped does more than compute.
+            if "forward" not in vars(module) and (forward := better(module)):
                 module.forward = forward
                 swapped.append(module)
         yield

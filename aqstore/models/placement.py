@@ -1,39 +1,181 @@
-"""Which device a model runs on, and in which precision."""
+"""Where a model's weights go, and how the memory that is left is shared out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
 
 import torch
-from accelerate import PartialState
-from transformers import PreTrainedConfig
+from accelerate import infer_auto_device_map
+from torch import nn
+from transformers import PreTrainedModel
 
-from aqstore.errors import AqstoreError, listing
+from aqstore.console import byte_size
+from aqstore.errors import AqstoreError
+from aqstore.models import anatomy
+from aqstore.models.batches import Costs
+from aqstore.models.devices import CPU, dtype_name
 
-DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+REORDER_BYTES = 2 * 2**30  # oneDNN's own copy of the weights is worth at most this
+WAITING_BYTES = 2 * 2**30  # activations that wait to be written; any more wait on disk
+# Tokens that go through a block together: enough that loading it takes a small part of the time.
+WAVE_TOKENS = {"cpu": 2**13, "cuda": 2**18}
 
 
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
+@dataclass(frozen=True)
+class Sizes:
+    """What a model takes, in bytes of the compute dtype."""
+
+    blocks: tuple[int, ...]
+    embedding: int
+    rest: int
+    tensor: int  # the largest in a block
+    costs: Costs
+
+    @classmethod
+    def of(cls, model: PreTrainedModel, depth: int, costs: Costs) -> "Sizes":
+        def size(module: nn.Module) -> int:
+            return sum(weight.nbytes for weight in module.parameters())
+
+        stack, embedding = anatomy.blocks(model), size(model.get_input_embeddings())
+        return cls(
+            blocks=tuple(map(size, stack[: max(depth, 1)])),
+            embedding=embedding,
+            rest=size(model) - size(stack) - embedding,
+            tensor=max(weight.nbytes for weight in stack.parameters()),
+            costs=costs,
+        )
+
+    @property
+    def total(self) -> int:
+        return sum(self.blocks) + self.embedding + self.rest
 
 
-def choose_device(given: str | torch.device | None) -> torch.device:
-    if given is None:
-        return PartialState().device
-    try:
-        return torch.empty(0, device=given).device
-    except (RuntimeError, AssertionError, ImportError) as error:  # torch raises each of them
+@dataclass(frozen=True)
+class Placement:
+    """A plan for one process. Sizes are in bytes, and on the compute device but for `waiting`."""
+
+    kind: Literal["resident", "spread", "streamed"]
+    device: torch.device
+    dtype: torch.dtype
+    weights: int  # held at one time
+    work: int  # for one batch inside a block
+    wave: int  # for the states of batches that go through the blocks together
+    waiting: int  # for activations on their way to the store
+    reorder: bool = False  # whether there is room for oneDNN's copy of the weights
+    prefetch: bool = False
+    embedding_in_file: bool = False
+    device_map: Mapping[str, int | torch.device] = field(default_factory=dict)
+
+    @property
+    def peak(self) -> int:
+        return self.weights + self.work + self.wave + self.waiting * (self.device.type != "cuda")
+
+    def __str__(self) -> str:
+        gpus = len(set(self.device_map.values()))
+        where = {
+            "resident": f"resident on {self.device}",
+            "spread": f"spread over {gpus} GPUs",
+            "streamed": f"streamed block by block from the checkpoint to {self.device}",
+        }
+        return f"{where[self.kind]}, in {dtype_name(self.dtype)}"
+
+
+@dataclass(frozen=True)
+class Room:
+    """The memory that a run may use, on the device where it computes."""
+
+    device: torch.device
+    dtype: torch.dtype
+    free: Callable[[torch.device], int]
+    cap: int | None = None
+    others: Sequence[torch.device] = ()  # GPUs that the model may spread over
+
+    def on(self, device: torch.device) -> int:
+        return min(self.free(device), self.cap or 2**63)
+
+
+def place(model: PreTrainedModel, sizes: Sizes, longest: int, room: Room) -> Placement:
+    """The fastest placement that leaves room to run a prompt of `longest` tokens."""
+    budget, costs = room.on(room.device), sizes.costs
+    # Batches under an eighth of the usual size would cost more time than streaming does.
+    work = max(costs.bytes(1, longest), costs.full_batch(longest) // 8)
+    if sizes.total + work <= budget:
+        return resident(sizes, longest, room, sizes.total)
+    if device_map := _spread(model, room, max(work, costs.full_batch(longest))):
+        work, waiting = max(work, costs.full_batch(longest)), _waiting(room, 0)
+        return Placement(
+            "spread", room.device, room.dtype, sizes.total, work, 0, waiting, device_map=device_map
+        )
+    return _streamed(sizes, longest, room)
+
+
+def resident(sizes: Sizes, longest: int, room: Room, weights: int) -> Placement:
+    """`weights` are those still to be loaded."""
+    work, waiting, spare = _share(sizes.costs, longest, room, weights)
+    copy = sum(sizes.blocks)
+    reorder = room.device == CPU and copy <= min(spare, REORDER_BYTES)
+    # Going block by block lets a GPU's early layers be written while its later ones compute.
+    wave = min(spare, _wave(sizes.costs, longest, room)) if room.device.type == "cuda" else 0
+    weights += copy * reorder
+    return Placement("resident", room.device, room.dtype, weights, work, wave, waiting, reorder)
+
+
+def _streamed(sizes: Sizes, longest: int, room: Room) -> Placement:
+    budget, block = room.on(room.device), max(sizes.blocks)
+    in_file = sizes.embedding > budget // 4
+    weights = sizes.rest + sizes.embedding * (not in_file) + block + sizes.tensor
+    least = weights + sizes.costs.bytes(1, longest)
+    if room.cap and least > room.cap:
         raise AqstoreError(
-            f"Device '{given}' is not available here. Use --device cpu, or leave --device out."
-        ) from error
-
-
-def choose_dtype(
-    given: str | torch.dtype | None, config: PreTrainedConfig, device: torch.device
-) -> torch.dtype:
-    """float32, unless the checkpoint is bfloat16 and the GPU computes in it natively."""
-    if given is None:
-        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.bfloat16 if native and config.dtype == torch.bfloat16 else torch.float32
-    for dtype in DTYPES:
-        if given in (dtype, dtype_name(dtype)):
-            return dtype
-    raise AqstoreError(
-        f"Cannot compute in {given}. Give --dtype one of {listing(map(dtype_name, DTYPES))}."
+            f"Even one block at a time, this model needs {byte_size(least)} for these prompts, "
+            f"and --memory allows {byte_size(room.cap)}. Raise --memory."
+        )
+    prefetch = least + 1.5 * block <= budget
+    weights += block * prefetch
+    work, waiting, spare = _share(sizes.costs, longest, room, weights)
+    reorder = room.device == CPU and block <= min(spare / 1.5, REORDER_BYTES)
+    return Placement(
+        "streamed",
+        room.device,
+        room.dtype,
+        weights + block * reorder,
+        work,
+        min(spare - block * reorder, 2 * _wave(sizes.costs, longest, room)),
+        waiting,
+        reorder,
+        prefetch,
+        in_file,
     )
+
+
+def _share(costs: Costs, longest: int, room: Room, weights: int) -> tuple[int, int, int]:
+    """What the weights leave: for a batch, for waiting activations, and to spare."""
+    spare = room.on(room.device) - weights
+    work = max(costs.bytes(1, longest), min(2 * costs.full_batch(longest), spare // 2))
+    waiting = _waiting(room, spare - work)
+    return work, waiting, max(0, spare - work - waiting * (room.device.type != "cuda"))
+
+
+def _waiting(room: Room, spare: int) -> int:
+    host = room.free(CPU) if room.device.type == "cuda" else spare
+    return max(0, min(WAITING_BYTES, host // 3))
+
+
+def _wave(costs: Costs, longest: int, room: Room) -> int:
+    return costs.held_bytes(1, longest) // longest * wave_tokens(room.device)
+
+
+def wave_tokens(device: torch.device) -> int:
+    return WAVE_TOKENS.get(device.type, WAVE_TOKENS["cpu"])
+
+
+def _spread(model: PreTrainedModel, room: Room, work: int) -> dict[str, int] | None:
+    """Whole blocks on each GPU in turn, or None if they do not all fit."""
+    if not room.others:
+        return None
+    device_map = infer_auto_device_map(
+        model,
+        {gpu.index: max(0, room.on(gpu) - work) for gpu in (room.device, *room.others)},
+        no_split_module_classes=[type(block).__name__ for block in anatomy.blocks(model)],
+    )
+    return None if {"cpu", "disk"} & set(device_map.values()) else device_map

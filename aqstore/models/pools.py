@@ -1,6 +1,4 @@
-"""Pools: each picks some of a prompt's tokens and reduces them to one vector."""
-
-from dataclasses import dataclass
+"""Pools: each picks some of a prompt's tokens, and all but `tokens` reduce them to one vector."""
 
 import numpy as np
 import torch
@@ -8,15 +6,16 @@ from torch.nn import functional
 
 from aqstore.models.batches import Batch
 from aqstore.models.tokens import Tokens
+from aqstore.models.transfers import to_device
 
-POOLS = ("mean", "content", "last", "first", "max", "word")
+POOLS = ("mean", "content", "last", "first", "max", "word", "tokens")
 
 
 def picked_tokens(pool: str, tokens: Tokens) -> np.ndarray:
     """Which tokens a pool uses, over all rows end to end."""
     if pool in ("content", "word"):
         return tokens.content if pool == "content" else tokens.word
-    mask = np.full(len(tokens.content), pool in ("mean", "max"))
+    mask = np.full(len(tokens.content), pool in ("mean", "max", "tokens"))
     mask[tokens.starts if pool == "first" else tokens.starts + tokens.lengths - 1] = True
     return mask
 
@@ -28,27 +27,25 @@ def empty_rows(pool: str, tokens: Tokens) -> np.ndarray:
     return np.flatnonzero(~np.logical_or.reduceat(picked_tokens(pool, tokens), tokens.starts))
 
 
-@dataclass(frozen=True)
 class Pooler:
     """One pool for one batch. Trees and buckets differ only in where their tokens lie."""
 
-    cells: torch.Tensor
-    offsets: torch.Tensor
-    mode: str
-
-    @classmethod
-    def of(cls, pool: str, tokens: Tokens, batch: Batch, device: torch.device) -> "Pooler":
-        picked = picked_tokens(pool, tokens)[tokens.of_rows(batch.rows)]
-        lengths = tokens.lengths[batch.rows]
-        offsets = (np.cumsum(picked) - picked)[np.cumsum(lengths) - lengths]
-        cells = torch.as_tensor(batch.cells[picked], device=device)
-        return cls(
-            cells, torch.as_tensor(offsets, device=device), "max" if pool == "max" else "mean"
-        )
+    def __init__(self, pool: str, picked: np.ndarray, tokens: Tokens, batch: Batch) -> None:
+        """`picked` is the pool's `picked_tokens`."""
+        own = tokens.of_rows(batch.rows)
+        picked, lengths = picked[own], tokens.lengths[batch.rows]
+        self.places = own if pool == "tokens" else batch.rows  # of the vectors, among all rows'
+        self._cells = batch.cells[picked]
+        self._offsets = (np.cumsum(picked) - picked)[np.cumsum(lengths) - lengths]
+        self._mode = "max" if pool == "max" else "mean"
+        self._on: dict[torch.device, list[torch.Tensor]] = {}
 
     def __call__(self, hidden: torch.Tensor) -> torch.Tensor:
-        """(cell, feature) to (row, feature), summed in float32 and rounded to the input's dtype."""
-        if len(self.cells) == len(self.offsets):
-            return hidden[self.cells]
-        pooled = functional.embedding_bag(self.cells, hidden.float(), self.offsets, mode=self.mode)
-        return pooled.to(hidden.dtype)
+        """(cell, feature) to (place, feature), summed in float32 and rounded to the same dtype."""
+        if (device := hidden.device) not in self._on:
+            self._on[device] = [to_device(part, device) for part in (self._cells, self._offsets)]
+        cells, offsets = self._on[device]
+        if len(cells) == len(self.places):
+            return hidden[cells]
+        wide = hidden if hidden.is_cuda else hidden.float()  # CUDA's kernel widens as it sums
+        return functional.embedding_bag(cells, wide, offsets, mode=self._mode).to(hidden.dtype)

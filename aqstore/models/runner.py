@@ -1,95 +1,111 @@
-"""Turn tokens into pooled activations, a batch at a time."""
+"""Turn tokens into pooled activations."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from itertools import chain
 
 import numpy as np
 import torch
-from transformers import PreTrainedModel
 
-from aqstore.models import anatomy
-from aqstore.models.anatomy import Tap
-from aqstore.models.batches import Batch, Costs, bucket, bucket_batches
-from aqstore.models.hooks import Point, evaluating, watching
-from aqstore.models.pools import Pooler
+from aqstore.console import log
+from aqstore.errors import AqstoreError
+from aqstore.models import sites
+from aqstore.models.batches import Batch
+from aqstore.models.devices import runs_out_of_memory
+from aqstore.models.hooks import See, tapped, unusable
+from aqstore.models.planner import Planner
+from aqstore.models.pools import Pooler, picked_tokens
+from aqstore.models.sites import Point, Taps
 from aqstore.models.tokens import Tokens
-from aqstore.models.trees import tree_batches
 
-Pooled = dict[tuple[str, str], torch.Tensor]  # by site and pool: (layer, row, feature)
+Key = tuple[str, str, int]  # site, pool and layer
+# Is given some vectors, and their places among the rows or, for the pool `tokens`, the tokens.
+Deliver = Callable[[Key, np.ndarray, torch.Tensor], None]
+
+
+def _unheeded(_: float) -> None:
+    pass
 
 
 @dataclass(frozen=True)
-class Runner:
-    model: PreTrainedModel
-    sites: Sequence[str]
-    layers: Sequence[int]
+class Runner(Planner):
+    taps: Taps
     pools: Sequence[str]
-    batching: Literal["trees", "buckets", "alone"] = "alone"
 
-    @property
-    def pad_id(self) -> int:
-        # Any id would do, as padding is masked, but a model may warn of one that is not its own.
-        pad_id = getattr(self.model.config, "pad_token_id", None) or 0
-        return pad_id if 0 <= pad_id < self.model.config.vocab_size else 0
-
-    def plan(self, tokens: Tokens) -> list[Batch]:
-        """Batches that hold each row once."""
-        config, lengths = self.model.config, tokens.lengths
-        if self.batching == "alone":
-            return [bucket(tokens, np.array([row]), self.pad_id) for row in range(len(lengths))]
-        costs = Costs.of(self.model.device, config.hidden_size)
-        packable = (lengths <= anatomy.packing_limit(config)) & (self.batching == "trees")
-        beyond = lengths > anatomy.rope_boundary(config)
-        batches = []
-        for packs, side in sorted(set(zip(packable, beyond, strict=True))):
-            rows = np.flatnonzero((packable == packs) & (beyond == side))
-            trees = tree_batches(tokens, rows, self.pad_id, costs) if packs else None
-            batches += trees or bucket_batches(tokens, rows, self.pad_id, costs)
-        return batches
-
-    def run(self, tokens: Tokens, batch: Batch) -> Pooled:
-        """One forward pass, pooled inside the hooks and stopped after the deepest layer."""
-        device = self.model.device
-        poolers = {pool: Pooler.of(pool, tokens, batch, device) for pool in self.pools}
-        vectors: dict[tuple[str, str], list[torch.Tensor]] = {}
-
-        def see(point: Point, hidden: torch.Tensor) -> None:
-            if hidden.ndim != 3 or hidden.shape[:2] != batch.ids.shape:
-                raise anatomy.unreadable(self.model.config, "does not keep one vector a token")
-            for pool, pooler in poolers.items():
-                vectors.setdefault((point[0], pool), []).append(pooler(hidden.flatten(0, 1)))
-
-        points = [(site, layer) for site in self.sites for layer in self.layers]
-        self.watch(batch, {point: anatomy.tap(self.model, *point) for point in points}, see)
-        return {key: torch.stack(by_layer) for key, by_layer in vectors.items()}
-
-    @torch.inference_mode()
-    def watch(
-        self, batch: Batch, taps: Mapping[Point, Tap], see: Callable[[Point, torch.Tensor], None]
+    def run(
+        self,
+        tokens: Tokens,
+        batches: Sequence[Batch],
+        deliver: Deliver,
+        done: Callable[[float], None] = _unheeded,
     ) -> None:
-        device = self.model.device
+        """Compute the batches' rows. `done` is told how many are behind.
+
+        Where memory runs out, the rest are batched anew, and some vectors are delivered again.
+        """
+        picked = {pool: picked_tokens(pool, tokens) for pool in self.pools}
+
+        def pooling(batch: Batch) -> See:
+            poolers = {pool: Pooler(pool, picked[pool], tokens, batch) for pool in picked}
+
+            def see(point: Point, hidden: torch.Tensor) -> None:
+                hidden = by_cell(point, hidden, batch)
+                for pool, pooler in poolers.items():
+                    deliver((point[0], pool, point[1]), pooler.places, pooler(hidden))
+
+            return see
+
+        def advance(share: float) -> None:
+            done(behind + share * len(rows))
+
+        groups, behind = deque(self.engine.together(batches)), 0
+        while groups:
+            rows = _rows(groups[0])
+            if not runs_out_of_memory(partial(self.watch, groups[0], self.taps, pooling, advance)):
+                groups.popleft()
+                behind += len(rows)
+                continue
+            if sum(batch.ids.size for batch in groups[0]) <= (longest := max(tokens.lengths[rows])):
+                raise AqstoreError(
+                    f"Out of memory on a single prompt of {longest:,} tokens. Free "
+                    f"{self.engine.device}, or give a lower --memory, so that fewer weights are "
+                    "held. What is stored so far is kept."
+                )
+            log.warning("Out of memory. Going on with smaller batches.")
+            self.engine.shrink(groups[0])
+            groups = deque(self.engine.together(self.plan(tokens, _rows(chain(*groups)))))
+
+    @torch.no_grad()  # inference mode would spoil for training what a model caches as it runs
+    def watch(
+        self,
+        batches: Sequence[Batch],
+        taps: Taps,
+        seeing: Callable[[Batch], See],
+        done: Callable[[float], None] = _unheeded,
+    ) -> None:
+        """A forward pass for each batch, stopped after the last tap."""
+        engine = self.engine
+
+        def forward(batch: Batch) -> None:
+            engine.model(**batch.inputs(engine.device, engine.dtype), use_cache=False)
+
         # A caller's autocast would compute in another dtype than the recipe records.
-        with watching(taps, see), torch.autocast(device.type, enabled=False):
-            self.model(**batch.inputs(device, self.model.dtype), use_cache=False)
+        with tapped(engine.model, taps) as watch, torch.autocast(engine.device.type, enabled=False):
+            passes = [partial(watch, partial(forward, batch), seeing(batch)) for batch in batches]
+            engine.run(passes, sites.depth(taps), done)
 
-    def widths(self) -> dict[str, int]:
-        """Each site's number of features, from one small pass."""
-        tokens = Tokens.bare([[self.model.config.vocab_size // 2] * 2])
-        batch = bucket(tokens, np.array([0]), self.pad_id)
-        with evaluating(self.model):
-            pooled = self.run(tokens, batch)
-            if self.model.config.model_type not in anatomy.SEPARABLE_FAMILIES:
-                self._require_chained_blocks(batch)
-        return {site: values.shape[-1] for (site, _), values in pooled.items()}
 
-    def _require_chained_blocks(self, batch: Batch) -> None:
-        """In an unknown family, what looks like the list of blocks may be a list of their parts."""
-        stack, seen = anatomy.blocks(self.model), {}
-        joints = range(1, len(stack))
-        taps = {("left", k): Tap(stack[k - 1], "output") for k in joints}
-        taps |= {("entered", k): Tap(stack[k], "input") for k in joints}
-        if taps:
-            self.watch(batch, taps, lambda point, hidden: seen.update({point: hidden.clone()}))
-        if not all(torch.equal(seen["left", k], seen["entered", k]) for k in joints):
-            raise anatomy.unreadable(self.model.config, "changes its stream between its blocks")
+def _rows(batches: Iterable[Batch]) -> np.ndarray:
+    return np.concatenate([batch.rows for batch in batches])
+
+
+def by_cell(point: Point, hidden: torch.Tensor, batch: Batch) -> torch.Tensor:
+    """(cell, feature), from any shape in which a module gives a vector for each token."""
+    lines, width = batch.ids.shape
+    if hidden.ndim == 2 and len(hidden) == lines * width:  # as around a mixture of experts
+        return hidden
+    if hidden.ndim < 3 or hidden.shape[:2] not in ((lines, width), (1, width)):
+        raise unusable(point, f"gives the shape {tuple(hidden.shape)}, not one vector a token")
+    return hidden.expand(lines, *hidden.shape[1:]).reshape(lines * width, -1)

@@ -1,6 +1,6 @@
 """Before a run, hold each shortcut to the model's own values for prompts run alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from aqstore.console import log
-from aqstore.models import anatomy
+from aqstore.models import anatomy, kernels, sites
 from aqstore.models.batches import Batch, bucket
 from aqstore.models.hooks import evaluating
-from aqstore.models.kernels import fast_kernels
-from aqstore.models.runner import Pooled, Runner
+from aqstore.models.planner import Batching
+from aqstore.models.runner import Key, Runner
 from aqstore.models.tokens import Tokens
 from aqstore.models.trees import Forest
 
@@ -28,27 +28,24 @@ TRIAL_SHAPE = ((0, 12), (8, 3), (5, 5), (2, 7), (0, 8))
 
 
 @contextmanager
-def fastest_runner(runner: Runner, batching: str) -> Iterator[Runner]:
+def fastest_runner(runner: Runner, batching: str, compile: bool = False) -> Iterator[Runner]:
     """The runner with every shortcut that passes, and the model set up to match."""
-    with evaluating(runner.model), ExitStack() as kernels:
+    engine, depth = runner.engine, sites.depth(runner.taps)
+    with evaluating(engine.model), ExitStack() as faster:
         if batching == "alone":
             yield runner
             return
-        trial = _Trial(runner)
-        limit = max(LIMITS[runner.model.dtype], ROUNDING if batching == "fast" else 0)
-        packs = anatomy.packing_limit(runner.model.config) >= trial.tokens.lengths.max()
-        kernels.enter_context(fast_kernels(anatomy.blocks(runner.model)[: max(runner.layers)]))
-        if packs and (packed := trial.packed()) <= limit:
-            yield replace(runner, batching="trees")
-            return
-        if (padded := trial.padded()) > limit:
-            kernels.close()  # the fault may be theirs
-            padded = trial.padded()
-        if padded > limit:
-            _report(padded, "batching this model's prompts", "one prompt at a time, which is slow")
-        elif packs:
-            _report(packed, "packing prompts into prefix trees", "length buckets")
-        yield replace(runner, batching="alone" if padded > limit else "buckets")
+        trial = _Trial(runner, max(LIMITS[engine.dtype], ROUNDING if batching == "fast" else 0))
+        if not compile:
+            faster.enter_context(engine.fast_kernels(depth))
+        chosen = trial.best_batching(faster)
+        if compile and chosen != "alone":
+            log.info("Compiling the blocks, which a job of this length repays.")
+            faster.enter_context(kernels.compiled(engine.blocks[:depth]))
+            if (moved := trial.distance(trial.padded(chosen == "trees"))) > trial.limit:
+                faster.close()
+                _report(moved, "compiling", "the blocks as they are")
+        yield replace(runner, batching=chosen)
 
 
 def _report(moved: float, cause: str, instead: str) -> None:
@@ -57,44 +54,67 @@ def _report(moved: float, cause: str, instead: str) -> None:
 
 
 class _Trial:
-    """A few rows, run alone. Each method gives how far a way of batching moves them."""
+    """A few rows, run alone and then in each way of batching them."""
 
-    def __init__(self, runner: Runner) -> None:
-        self.runner = replace(runner, pools=["mean", "last"], batching="alone")
-        self.tokens = _trial_tokens(runner)
+    def __init__(self, runner: Runner, limit: float) -> None:
+        model, depth = runner.engine.model, runner.engine.trial_depth()
+        taps = {point: tap for point, tap in runner.taps.items() if point[1] <= depth}
+        if len(taps) < len(runner.taps):
+            taps["resid", depth] = sites.block_tap(model, "resid", depth)
+        self.runner = replace(runner, taps=taps, pools=["mean", "last"], batching="alone")
+        self.limit, self.tokens = limit, _trial_tokens(runner)
         self.rows = np.arange(len(self.tokens.ids))
-        self.alone = [self.runner.run(self.tokens, b) for b in self.runner.plan(self.tokens)]
+        self.alone = self._values(self.runner.plan(self.tokens))
 
-    def padded(self) -> float:
-        return self._distance(bucket(self.tokens, self.rows, self.runner.pad_id))
+    def best_batching(self, faster: ExitStack) -> Batching:
+        """`faster` holds the kernels in use, and is closed if they may be at fault."""
+        packs = anatomy.packing_limit(self.runner.engine.model.config) >= self.tokens.lengths.max()
+        if packs and (packed := self.distance(self.packed())) <= self.limit:
+            return "trees"
+        if (padded := self.distance(self.padded(causal=False))) > self.limit:
+            faster.close()
+            padded = self.distance(self.padded(causal=False))
+        if padded > self.limit:
+            _report(padded, "batching this model's prompts", "one prompt at a time, which is slow")
+            return "alone"
+        if packs:
+            _report(packed, "packing prompts into prefix trees", "length buckets")
+        return "buckets"
 
-    def packed(self) -> float:
+    def padded(self, causal: bool) -> Batch:
+        return bucket(self.tokens, self.rows, self.runner.pad_id, causal)
+
+    def packed(self) -> Batch:
         forest = Forest(self.tokens, self.rows)
         lines, (width,) = forest.lines(limit=self.tokens.lengths.sum())
-        return self._distance(forest.batch(lines, width + 1, self.runner.pad_id))
+        return forest.batch(lines, width + 1, self.runner.pad_id)
 
-    def _distance(self, batch: Batch) -> float:
-        together = self.runner.run(self.tokens, batch)
-        return _median_distance(together, [self.alone[row] for row in batch.rows])
+    def distance(self, batch: Batch) -> float:
+        """The median over rows of each row's largest relative L2 distance from its values alone.
+
+        A fault moves most rows. One row alone may be where the model amplifies rounding.
+        """
+        distances = [
+            (values - self.alone[key]).norm(dim=1) / self.alone[key].norm(dim=1).clamp_min(1e-30)
+            for key, values in self._values([batch]).items()
+        ]
+        return torch.stack(distances).nan_to_num(torch.inf).amax(dim=0).median().item()
+
+    def _values(self, batches: list[Batch]) -> dict[Key, torch.Tensor]:
+        pieces: list[tuple[Key, np.ndarray, torch.Tensor]] = []
+        self.runner.run(self.tokens, batches, lambda *piece: pieces.append(piece))
+        found = {key: torch.empty(len(self.rows), values.shape[1]) for key, _, values in pieces}
+        for key, rows, values in pieces:
+            found[key][rows] = values.float().cpu()
+        return found
 
 
 def _trial_tokens(runner: Runner) -> Tokens:
     """Rows that branch and differ in length, whatever the user's own prompts are like."""
-    config, random = runner.model.config, np.random.default_rng(0)
+    config, random = runner.engine.model.config, np.random.default_rng(0)
     ids: list[list[int]] = []
     for kept, own in TRIAL_SHAPE:
         # Special and unused tokens gather at both ends of a vocabulary.
         tail = random.integers(config.vocab_size // 8, config.vocab_size // 2, own).tolist()
         ids.append((ids[0][:kept] if ids else []) + tail)
     return Tokens.bare([row[: anatomy.context_length(config)] for row in ids])
-
-
-def _median_distance(together: Pooled, alone: Sequence[Pooled]) -> float:
-    """Over rows, of each row's largest relative L2 distance.
-
-    A fault moves most rows. One row alone may be where the model amplifies rounding.
-    """
-    values = torch.cat(list(together.values())).float()
-    expected = torch.cat([torch.cat(list(row.values())) for row in alone], dim=1).float()
-    distances = (values - expected).norm(dim=-1) / expected.norm(dim=-1).clamp_min(1e-30)
-    return distances.nan_to_num(torch.inf).amax(dim=0).median().item()

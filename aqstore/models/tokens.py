@@ -13,11 +13,22 @@ Spans = Sequence[Sequence[tuple[int, int]]]
 
 @dataclass(frozen=True)
 class Tokens:
-    """`ids` by row. The masks run over all rows' tokens, end to end."""
+    """`ids` by row. The masks, and `offsets`, run over all rows' tokens, end to end."""
 
     ids: list[list[int]]
     content: np.ndarray
     word: np.ndarray
+    offsets: np.ndarray | None = None  # (token, 2): the characters that each came from
+    cut: Sequence[int] = ()  # by row: how many tokens truncation took
+
+    @classmethod
+    def join(cls, parts: Sequence["Tokens"]) -> "Tokens":
+        """What the model and the pools need of several sets of rows, as one."""
+        return cls(
+            [ids for part in parts for ids in part.ids],
+            np.concatenate([part.content for part in parts]),
+            np.concatenate([part.word for part in parts]),
+        )
 
     @classmethod
     def bare(cls, ids: list[list[int]]) -> "Tokens":
@@ -40,32 +51,60 @@ class Tokens:
         return np.arange(lengths.sum()) + np.repeat(shifts, lengths)
 
 
-def tokenise(tokenizer: Any, texts: Sequence[str], spans: Spans | None = None) -> Tokens:
-    """Tokenise each text as the model's own tokenizer would alone, with one BOS at most."""
+def tokenise(
+    tokenizer: Any,
+    texts: Sequence[str],
+    spans: Spans | None = None,
+    *,
+    offsets: bool = False,
+    templated: bool = False,
+    truncate: tuple[str, int] | None = None,
+) -> Tokens:
+    """Tokenise each text as the model's own tokenizer would alone, with one BOS at most.
+
+    `templated` texts come from a chat template, which has put in all the special tokens.
+    `truncate` is the side to cut and the length to keep.
+    """
+    offsets = offsets or spans is not None
     encoded = tokenizer(
         list(texts),
+        add_special_tokens=not templated,
         truncation=False,
         padding=False,
         verbose=False,
         return_attention_mask=False,
         return_token_type_ids=False,
-        return_offsets_mapping=spans is not None,
+        return_offsets_mapping=offsets,
+        return_special_tokens_mask=truncate is not None,
     )
     ids, bos = encoded["input_ids"], tokenizer.bos_token_id
-    adds_bos = tokenizer.encode("a")[:1] == [bos]
+    adds_bos = not templated and tokenizer.encode("a")[:1] == [bos]
+
+    def drop(row: int, part: slice) -> None:
+        for field in encoded.values():
+            del field[row][part]
+
+    cut = [0] * len(ids)
     for row, row_ids in enumerate(ids):
         if adds_bos and row_ids[:2] == [bos, bos]:  # the text brought its own
-            for field in encoded.values():
-                del field[row][0]
+            drop(row, slice(1))
+        if truncate and (excess := len(row_ids) - truncate[1]) > 0:
+            # The tokens that frame a prompt stay: a BOS, and what the tokenizer added.
+            added = encoded["special_tokens_mask"][row]
+            first, stop = max(added.index(0), row_ids[0] == bos), len(added) - added[::-1].index(0)
+            start = first if truncate[0] == "left" else stop - excess
+            drop(row, slice(start, start + excess))
+            cut[row] = excess
 
     content = ~np.isin(_flat(ids), _special_ids(tokenizer))
     word = np.zeros_like(content)
     if spans is not None:
         word = content & _flat(
-            [any(start < stop and end > begin for begin, stop in marked) for start, end in offsets]
-            for offsets, marked in zip(encoded["offset_mapping"], spans, strict=True)
+            [any(start < stop and end > begin for begin, stop in marked) for start, end in places]
+            for places, marked in zip(encoded["offset_mapping"], spans, strict=True)
         ).astype(bool)
-    return Tokens(ids, content, word)
+    places = _flat(chain(*encoded["offset_mapping"])).reshape(-1, 2) if offsets else None
+    return Tokens(ids, content, word, places, cut)
 
 
 def _special_ids(tokenizer: Any) -> list[int]:

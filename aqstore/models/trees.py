@@ -14,6 +14,7 @@ import torch
 
 from aqstore.models.batches import Batch, Costs
 from aqstore.models.tokens import Tokens
+from aqstore.models.transfers import to_device
 
 WIDEST_LINE = 8192  # the mask grows with its square
 
@@ -25,7 +26,7 @@ class TreeBatch(Batch):
 
     def inputs(self, device: torch.device, dtype: torch.dtype) -> dict[str, torch.Tensor]:
         ids, positions, ends = (
-            torch.as_tensor(grid, device=device) for grid in (self.ids, self.positions, self.ends)
+            to_device(grid, device) for grid in (self.ids, self.positions, self.ends)
         )
         cell = torch.arange(ids.shape[1], device=device)
         sees = (cell <= cell[:, None]) & (cell[:, None] < ends[:, None, None, :])
@@ -51,6 +52,11 @@ class Forest:
         self.ids = [tokens.ids[row] for row in self.rows]
         self.shared = [0, *map(_shared_length, self.ids, self.ids[1:])]
 
+    @property
+    def size(self) -> int:
+        """The number of distinct prefixes: the fewest tokens that could be computed."""
+        return sum(map(len, self.ids)) - sum(self.shared)
+
     def lines(self, limit: int) -> tuple[list[range], list[int]]:
         """Cut into lines of at most `limit` cells, or one prompt: their members and widths."""
         starts, widths = [0], [0]
@@ -65,6 +71,7 @@ class Forest:
     def cheapest_lines(self, costs: Costs) -> tuple[list[range], list[int]]:
         """Wider lines repeat fewer prefixes but pay more for attention."""
         limits = np.geomspace(32, WIDEST_LINE, 17).round().astype(int).tolist()
+        limits = [limit for limit in limits if costs.bytes(1, limit) <= costs.room] or [0]
         return min(map(self.lines, limits), key=lambda cut: costs.total(cut[1]))
 
     def batch(self, lines: Sequence[range], width: int, pad_id: int) -> TreeBatch:
@@ -85,7 +92,7 @@ class Forest:
                 ends[line, path] = used
                 cells.append(line * width + path)
         rows = np.array([self.rows[member] for members in lines for member in members])
-        return TreeBatch(rows, np.concatenate(cells), ids, positions, ends)
+        return TreeBatch(rows, np.concatenate(cells), ids, True, positions, ends)
 
 
 def tree_batches(tokens: Tokens, rows: np.ndarray, pad_id: int, costs: Costs) -> list[Batch] | None:

@@ -62,7 +62,7 @@ class Store(PathLike[str]):
 
     @property
     def token_stats(self) -> pd.DataFrame:
-        """Each row's `token_count`, `last_token_id`, `last_token` and any `truncated`."""
+        """Each row's `token_count`, `last_token_id`, `last_token` and the tokens `truncated`."""
         if not self.tables.has(TOKEN_STATS):
             raise AqstoreError(f"{self.path} was made from arrays, so it knows no tokens.")
         return self._table(TOKEN_STATS)

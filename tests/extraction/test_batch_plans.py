@@ -10,7 +10,7 @@ from aqstore.models.tokens import Tokens
 from aqstore.models.trees import Forest, tree_batches
 
 PROMPTS = st.lists(st.lists(st.integers(1, 3), min_size=1, max_size=9), min_size=1, max_size=25)
-CPU = Costs.of(torch.device("cpu"), hidden_size=768)
+CPU = Costs(batch_tokens=1024, pass_tokens=24, attention_tokens=1536)
 
 
 def paths(batch, tokens):

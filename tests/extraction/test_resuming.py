@@ -18,16 +18,11 @@ from safetensors.torch import load_file, save_file
 
 import aqstore
 from aqstore import AqstoreError
-from aqstore.extraction import pipeline
+from aqstore.models import placement
 
 pytestmark = pytest.mark.usefixtures("small_segments")
 
 ROWS = pd.DataFrame({"text": tiny.sentences(60), "label": np.arange(60) % 2})
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return tiny.saved(tmp_path_factory.mktemp("models") / "tiny-llama")
 
 
 @pytest.fixture
@@ -36,22 +31,6 @@ def extract(folder):
         return aqstore.extract(**{"model": folder, "dataset": ROWS, "out": "s.zarr"} | options)
 
     return run
-
-
-@pytest.fixture
-def writes(monkeypatch):
-    """The segments written. Setting `fail_at` fills the disk at that one."""
-    state, write = SimpleNamespace(numbers=[], fail_at=None), pipeline.write_segment
-
-    def recording(folder, manifest, number, *contents):
-        if number == state.fail_at:
-            state.fail_at = None
-            raise OSError(28, "No space left on device")
-        state.numbers.append(number)
-        write(folder, manifest, number, *contents)
-
-    monkeypatch.setattr(pipeline, "write_segment", recording)
-    return state
 
 
 def contents(folder):
@@ -71,6 +50,7 @@ def test_an_interrupted_run_is_unfinished_and_then_resumes(extract, writes):
     with pytest.raises(AqstoreError, match="unfinished"):
         aqstore.open("s.zarr")
     assert not aqstore.info("s.zarr")["finished"]
+    writes.fail_at = None
     assert_whole(extract())
     assert writes.numbers == [0, 1, 2, 3]
 
@@ -95,7 +75,7 @@ aqstore.extract({str(folder)!r}, "rows.parquet", out="s.zarr")
 
 def test_a_finished_store_is_not_touched_and_needs_no_weights(extract, monkeypatch):
     before = contents(extract())
-    monkeypatch.setattr("aqstore.models.checkpoint.Checkpoint.load", None)
+    monkeypatch.setattr("aqstore.models.loading.load", None)
     assert contents(extract(pool=["last", "mean"], layers="0-3", device="cpu")) == before
 
 
@@ -104,7 +84,7 @@ def test_only_damaged_segments_are_computed_again(extract, writes):
     (store.path / "resid_last/c/1/2/0").write_bytes(b"")
     (store.path / "label/zarr.json").unlink()
     assert_whole(extract())
-    assert writes.numbers == [0, 1, 2, 3, 2]
+    assert writes.numbers == [0, 1, 2, 2, 3]
 
 
 def test_resuming_keeps_the_dtype_and_the_remembered_columns(extract):
@@ -198,7 +178,7 @@ def test_the_size_is_stated_and_checked_first(extract, monkeypatch, said, writes
 
 
 def test_large_segments_wait_on_disk(extract, monkeypatch):
-    monkeypatch.setattr(pipeline, "BUFFER_BYTES", 0)
+    monkeypatch.setattr(placement, "WAITING_BYTES", 0)
     assert_whole(extract())
 
 
@@ -218,7 +198,7 @@ def test_provenance_names_no_path(extract, folder, tmp_path):
     [
         ({"pool": "median"}, "--pool cannot be 'median'"),
         ({"pool": []}, "--pool cannot be"),
-        ({"site": "brain"}, "--site cannot be 'brain'"),
+        ({"site": "brain"}, "no site 'brain'"),
         ({"layers": "4"}, "no layer 4. The layers are 0-3"),
         ({"layers": "3-1"}, "Cannot read '3-1'"),
         ({"dtype": "int8"}, "--dtype"),
@@ -250,12 +230,3 @@ def test_a_checkpoint_with_missing_weights_is_refused(extract):
     save_file(kept, weights, {"format": "pt"})
     with pytest.raises(AqstoreError, match=r"lacks layers\.1\.mlp\.up_proj"):
         extract(model="holed")
-
-
-def test_overflow_is_refused_and_never_stored(extract):
-    model = tiny.model()
-    model.embed_tokens.weight.data[tiny.VOCABULARY.index("bad")] = 1e5
-    options = {"model": model, "tokenizer": tiny.tokenizer(), "dataset": ["good", "bad"]}
-    with pytest.raises(AqstoreError, match=r"not finite at layer 0 .* row 2"):
-        extract(**options, dtype="float16")
-    assert tiny.stored(extract(**options, dtype="float32"), "last")[1, 0, 0] == 1e5

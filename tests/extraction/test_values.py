@@ -63,7 +63,7 @@ def test_a_folder_loads_only_the_blocks_needed(family, tmp_path, monkeypatch):
     depths, run = set(), Runner.run
 
     def recording(runner, *arguments):
-        depths.add(len(anatomy.blocks(runner.model)))
+        depths.add(len(runner.engine.blocks))
         return run(runner, *arguments)
 
     monkeypatch.setattr(Runner, "run", recording)
