@@ -106,7 +106,9 @@ def extract(dry_run: bool, **options: Any) -> None:
 @click.option("--train", multiple=True, metavar="COLUMN=A,B", help="Train on these rows only.")
 @click.option("--test", multiple=True, metavar="COLUMN=A,B|STORE", help="A test set; may repeat.")
 @click.option("--controls/--no-controls", default=True, help="Show chance beside the scores.")
-@click.option("--memory", metavar="SIZE", help="Larger layers are streamed. [default: 4GB]")
+@click.option("--memory", metavar="SIZE", help="For each process. [default: 4GB]")
+@click.option("--scheduler", metavar="ADDRESS", help="A Dask cluster. [default: threads]")
+@click.option("--device", help="Such as cpu or cuda:1. [default: a GPU where there is one]")
 @click.option("--out", metavar="RESULTS", help="[default: a folder under results/]")
 @_json
 def probe(as_json: bool, **options: Any) -> None:

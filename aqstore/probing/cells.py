@@ -1,17 +1,61 @@
 """One cell of the sweep: a layer of one site and pool, probed for each target."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import log_softmax
 
-from aqstore.probing.designs import Design
-from aqstore.probing.features import Features, Resources
+from aqstore.probing.designs import Design, RowSet
+from aqstore.probing.features import Features, Source, Spread
+from aqstore.probing.folds import Folds
+from aqstore.probing.footprints import Method, Shape
 from aqstore.probing.logistic import fit_logistic
-from aqstore.probing.probes import Probe, outputs
-from aqstore.probing.ridge import default_penalties, fit_ridge
+from aqstore.probing.probes import Probe, predict
+from aqstore.probing.ridge import fit_ridge
+from aqstore.probing.workers import Workers
 from aqstore.store.manifest import Array
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A design's final probe, and its predictions for the training rows, then each test set."""
+
+    probe: Probe
+    predictions: list[np.ndarray]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A cell without its store's tables, so that it can be sent to another machine."""
+
+    train: Source
+    tests: Sequence[Sequence[Source]]  # for each target
+    classifies: Sequence[bool]
+    folds: Folds
+    penalties: Sequence[float]
+    nested: bool
+
+    def solve(
+        self, method: Method, workers: Workers, spread: Spread | None = None
+    ) -> list[Outcome | None]:
+        """An outcome for each target, or None where a fit did not converge."""
+        features, folds = Features.of(self.train, method, workers, spread), self.folds
+        regressed = [number for number, classifies in enumerate(self.classifies) if not classifies]
+        probes = fit_ridge(features, folds, regressed, self.penalties, self.nested, method.ridge)
+        for number in np.flatnonzero(self.classifies).tolist():
+            probes[number] = fit_logistic(features, folds, number, method.logistic)
+        probes = {n: fits for n, fits in probes.items() if all(fit.converged for fit in fits)}
+        out_of_fold = predict(features, list(probes.values()))
+        del features
+
+        outcomes: list[Outcome | None] = [None] * len(self.classifies)
+        for (number, fits), predicted in zip(probes.items(), out_of_fold, strict=True):
+            predictions = [predicted]
+            for source in self.tests[number]:
+                unseen = Features.of(source, replace(method, kept=0), workers, spread)
+                predictions += predict(unseen, [fits])
+            outcomes[number] = Outcome(fits[-1], predictions)
+        return outcomes
 
 
 @dataclass(frozen=True)
@@ -21,49 +65,35 @@ class Cell:
     array: Array
     layer: int
     designs: Sequence[Design]
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """A design's result in a cell. `predictions` are for its training rows, then each test set."""
-
-    design: Design
-    probes: list[Probe]
-    predictions: list[np.ndarray]
+    penalties: Sequence[float]
+    nested: bool
 
     @property
-    def converged(self) -> bool:
-        return all(probe.converged for probe in self.probes)
+    def shape(self) -> Shape:
+        folds = self.designs[0].folds
+        classes = [len(design.target.classes) for design in self.designs]
+        scored = [sum(len(rows.truth) for rows in (d.train, *d.tests)) for d in self.designs]
+        return Shape(
+            rows=len(folds.of_row),
+            width=self.array.width,
+            folds=folds.count,
+            solutions=classes.count(0) * len(self.penalties),
+            classes=max(classes),
+            outputs=sum(max(1, count) for count in classes),
+            predictions=sum(rows * max(1, n) for rows, n in zip(scored, classes, strict=True)),
+        )
 
+    def problem(self, tile_rows: int) -> Problem:
+        def source(rows: RowSet, truths: Sequence[np.ndarray] = ()) -> Source:
+            (array,) = rows.store.arrays(self.array.site, self.array.pool)
+            tiles = Source.cut(rows.store, array, self.layer, tile_rows)
+            return Source(*tiles, rows.fold_of_row, truths)
 
-def solve(
-    cell: Cell, penalties: Sequence[float] | None, nested: bool, resources: Resources
-) -> Iterator[Outcome]:
-    train, folds = cell.designs[0].train.store, cell.designs[0].folds
-    features = Features.of(train, cell.array, cell.layer, resources)
-    regressed = [design.target.values for design in cell.designs if not design.target.classes]
-    penalties = penalties or default_penalties(len(train), cell.array.width)
-    ridges = (
-        fit_ridge(features, folds, np.array(regressed).T, penalties, nested) if regressed else []
-    )
-
-    for design in cell.designs:
-        if design.target.classes:
-            probes = fit_logistic(features, folds, design.target.values)
-        else:
-            probes = ridges.pop(0)
-        found = [outputs(features, probes, folds.of_row)]
-        for test in design.tests:
-            (array,) = test.store.arrays(cell.array.site, cell.array.pool)
-            unseen = Features.of(test.store, array, cell.layer, replace(resources, keep=False))
-            found.append(outputs(unseen, probes, test.fold_of_row))
-        yield Outcome(design, probes, [_predictions(design, values) for values in found])
-
-
-def _predictions(design: Design, values: np.ndarray) -> np.ndarray:
-    if not design.target.classes:
-        return values[:, 0]
-    binary = values.shape[1] == 1
-    return log_softmax(
-        np.column_stack([np.zeros(len(values)), values]) if binary else values, axis=1
-    )
+        return Problem(
+            source(self.designs[0].train, [design.target.values for design in self.designs]),
+            [[source(test) for test in design.tests] for design in self.designs],
+            [bool(design.target.classes) for design in self.designs],
+            self.designs[0].folds,
+            self.penalties,
+            self.nested,
+        )

@@ -12,7 +12,8 @@ from pandas.api.types import is_numeric_dtype
 from aqstore.console import log
 from aqstore.errors import AqstoreError
 from aqstore.probing.folds import Folds, assign_folds, link_groups
-from aqstore.probing.splits import Split
+from aqstore.probing.narrowing import text_keys
+from aqstore.probing.splits import WORD, Split
 from aqstore.probing.targets import Target, default_task, known_values
 from aqstore.store.reader import Store
 from aqstore.store.selection import column
@@ -88,9 +89,10 @@ def design(
     if not len(train):
         raise AqstoreError(f"No training row has a value of '{name}'.")
     target = Target.of(labels, task or default_task(labels))
-    rows, text = train.rows, train.manifest.text_column
+    rows, texts = train.rows, text_keys(train)
     links = [key for key in dict.fromkeys([group, PAIR]) if key and key in rows]
-    groups = link_groups([known_values(rows, key) for key in [*links, text] if key], len(rows))
+    linking = [*(known_values(rows, key) for key in links), *([] if texts is None else [texts])]
+    groups = link_groups(linking, len(rows))
     assigned = assign_folds(groups, target, folds, links)
 
     def test_set(label: str, offered: Store) -> RowSet | None:
@@ -136,9 +138,9 @@ def _same_store(train: Store, test: Store) -> bool:
 def _seen_in(train: Store, test: Store) -> np.ndarray:
     """Which test rows are training rows, or have a training row's text."""
     seen = np.isin(test.positions, train.positions) & _same_store(train, test)
-    ours, theirs = train.manifest.text_column, test.manifest.text_column
-    if ours and theirs:
-        seen |= test.rows[theirs].isin(train.rows[ours].dropna()).to_numpy()
+    ours, theirs = text_keys(train), text_keys(test)
+    if ours is not None and theirs is not None:
+        seen |= theirs.isin(ours.dropna()).to_numpy(bool)
     return seen
 
 
@@ -147,8 +149,8 @@ def _shared_key(key: str, train: Store, test: Store, named: bool) -> str | None:
     if _same_store(train, test):
         return key
     both = set(train.manifest.columns) & set(test.manifest.columns)
-    if key == "word_id" and "word" in both:
-        return "word"
+    if key == "word_id" and WORD in both:
+        return WORD
     return key if key in both and (named or not is_numeric_dtype(column(train.rows, key))) else None
 
 
@@ -158,15 +160,19 @@ def _fold_holding_out(
     """For each test row, the fold that holds its group, or −1 where training has no such group."""
     found = np.full(len(test), -1)
     for key in reversed(keys):
-        # As text, so that 7, 7.0 and "7" are one group, and an upper-cased word is the same word.
-        parts = (
-            known_values(rows, key).convert_dtypes().astype("string") for rows in (train, test)
+        (ours, our_values), (theirs, their_values) = (
+            pd.factorize(known_values(rows, key)) for rows in (train, test)
         )
-        both = pd.concat(parts)
-        codes, values = pd.factorize(both.str.casefold() if key == "word" else both)
+        # As text, so that 7, 7.0 and "7" are one group, and an upper-cased word is the same word.
+        both = pd.concat(
+            pd.Series(values).convert_dtypes().astype("string")
+            for values in (our_values, their_values)
+        )
+        codes, values = pd.factorize(both.str.casefold() if key == WORD else both)
+        codes = np.append(codes, -1)  # where missing values land
         fold_of_value = np.full(len(values) + 1, -1)
-        fold_of_value[codes[: len(train)]] = folds.of_row
-        fold_of_value[-1] = -1  # where missing values land
-        matched = fold_of_value[codes[len(train) :]]
+        fold_of_value[codes[ours]] = folds.of_row
+        fold_of_value[-1] = -1
+        matched = fold_of_value[codes[len(our_values) :][theirs]]
         found = np.where(matched >= 0, matched, found)
     return found

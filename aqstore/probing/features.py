@@ -1,11 +1,17 @@
-"""One layer of a store as the solvers meet it: tile by tile, from memory or from the disk."""
+"""One layer of a store as the solvers meet it: tile by tile, wherever the tiles are."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, pairwise
+from operator import iadd
+from typing import Any, TypeVar
 
 import numpy as np
 
+from aqstore.probing.devices import CPU, Device, Tensor, open_device
+from aqstore.probing.footprints import Method
+from aqstore.probing.lanes import Lane, Part, Shelf, scan
 from aqstore.probing.workers import Workers
 from aqstore.store.manifest import Array
 from aqstore.store.reader import Store
@@ -16,75 +22,88 @@ ORIGIN_ROWS = 15
 T = TypeVar("T")
 R = TypeVar("R")
 
-
-@dataclass(frozen=True)
-class Resources:
-    """What one layer may use. With `keep` it is read once and held, or else on every pass."""
-
-    workers: Workers
-    tile_rows: int
-    keep: bool
+# Takes a function of a lane that gives a list of arrays, and a function that merges two such.
+Scan = Callable[[Callable[[Lane], list[Any]], Callable[[Any, Any], Any]], list[Any]]
+Spread = Callable[[Lane], Scan]  # hands a layer to other processes
 
 
 @dataclass(frozen=True)
-class Lane:
-    """One worker's share of the tiles. Iterating gives each tile's rows and their values."""
+class Source:
+    """Some rows of a layer, as any process that sees the store can read them."""
 
-    tiles: Sequence[tuple[slice, Tile | np.ndarray]]
-    origin: np.ndarray
+    sample: Tile
+    tiles: Sequence[Tile]
+    fold_of_row: np.ndarray
+    truths: Sequence[np.ndarray] = ()
 
-    def __iter__(self) -> Iterator[tuple[slice, np.ndarray]]:
-        for rows, tile in self.tiles:
-            if isinstance(tile, Tile):
-                tile = tile.read()
-                tile -= self.origin
-            yield rows, tile
+    @staticmethod
+    def cut(store: Store, array: Array, layer: int, tile_rows: int) -> tuple[Tile, list[Tile]]:
+        """A `sample` and the `tiles`."""
+        spread = np.zeros(len(store), bool)
+        spread[np.linspace(0, len(store) - 1, ORIGIN_ROWS).astype(int)] = True
+        (sample,) = store.filter(spread).tiles(array, layer, ORIGIN_ROWS)
+        return sample, store.tiles(array, layer, tile_rows)
+
+    def parts(self) -> list[Part]:
+        spans = (slice(*ends) for ends in pairwise(accumulate(map(len, self.tiles), initial=0)))
+        return [
+            Part(rows, tile, self.fold_of_row[rows], [truth[rows] for truth in self.truths])
+            for rows, tile in zip(spans, self.tiles, strict=True)
+        ]
 
 
 @dataclass(frozen=True)
 class Features:
-    """Values are measured from `origin`, a typical row, so that sums of products do not cancel."""
+    """Values are measured from `origin`, a typical row, so that sums of products do not cancel.
+
+    The function of a pass may run in another process, so it must pickle, and pickle small.
+    """
 
     rows: int
     origin: np.ndarray
-    lanes: Sequence[Lane]
+    truths: Sequence[np.ndarray]
+    scan: Scan
+    device: Device  # of this process
     workers: Workers
+    one_tile: bool
 
     @classmethod
-    def of(cls, store: Store, array: Array, layer: int, resources: Resources) -> "Features":
-        spread = np.zeros(len(store), bool)
-        spread[np.linspace(0, len(store) - 1, ORIGIN_ROWS).astype(int)] = True
-        (sample,) = store.filter(spread).tiles(array, layer, ORIGIN_ROWS)
-        origin = np.sort(sample.read(), axis=0)[len(sample) // 2]
-
-        workers, size = resources.workers, resources.tile_rows
-        tiles = [
-            (slice(number * size, number * size + len(tile)), tile)
-            for number, tile in enumerate(store.tiles(array, layer, size))
-        ]
-        lanes = [Lane(share, origin) for share in workers.share(tiles)]
-        if resources.keep:
-            lanes = workers.map(lambda lane: replace(lane, tiles=list(lane)), lanes)
-        return cls(len(store), origin, lanes, workers)
+    def of(
+        cls, source: Source, method: Method, workers: Workers, spread: Spread | None
+    ) -> "Features":
+        origin = np.sort(source.sample.read(), axis=0)[len(source.sample) // 2]
+        lane = Lane(source.parts(), origin, Shelf(method.kept), method.device)
+        one_tile = len(lane.parts) == 1 and not spread
+        if one_tile and method.kept:
+            list(lane)  # or each thread would read it
+        passes = spread(lane) if spread else partial(scan, lane, workers)
+        device = open_device(CPU if spread else method.device)
+        rows = len(source.fold_of_row)
+        return cls(rows, origin, source.truths, passes, device, workers, one_tile)
 
     @property
     def width(self) -> int:
         return len(self.origin)
 
-    def scan(self, function: Callable[[Lane], R]) -> list[R]:
-        """One pass over the data: a result for each lane, in the order of the rows."""
-        return self.workers.map(function, self.lanes)
+    def total(self, function: Callable[[Lane], list[Tensor]]) -> list[Tensor]:
+        """One pass over the data: the lanes' tensors, added up."""
+        return self.scan(function, _add)
 
-    def total(self, function: Callable[[Lane], Sequence[np.ndarray]]) -> list[np.ndarray]:
-        """One pass over the data: the lanes' arrays, added up."""
-        totals, *others = map(list, self.scan(function))
-        for other in others:
-            for total, part in zip(totals, other, strict=True):
-                total += part
-        return totals
+    def joined(self, function: Callable[[Lane], list[R]]) -> list[R]:
+        """One pass over the data: the lanes' lists, in the order of the rows."""
+        return self.scan(function, iadd)
 
-    def collect(self) -> np.ndarray:
-        return np.concatenate([values for lane in self.scan(list) for _, values in lane])
+    def collect(self) -> Tensor:
+        """A copy of the whole layer. This is the one pass that other processes cannot make."""
+        whole = self.device.zeros((self.rows, self.width), self.device.xp.float32)
+
+        def fill(lane: Lane) -> list[Tensor]:
+            for part, values in lane:
+                whole[part.rows] = values
+            return []
+
+        self.total(fill)
+        return whole
 
     def in_teams(
         self, function: Callable[[Sequence[T]], list[R]], items: Sequence[T], most: int
@@ -93,10 +112,16 @@ class Features:
 
         Where the rows are too few to share between workers, the workers share the items.
         """
-        workers = self.workers if len(self.lanes) == 1 else self.workers.only(1)
+        workers = self.workers if self.one_tile else self.workers.only(1)
         teams = [
             share[start : start + most]
             for share in workers.share(items)
             for start in range(0, len(share), most)
         ]
         return [result for results in workers.map(function, teams) for result in results]
+
+
+def _add(totals: list[Tensor], others: list[Tensor]) -> list[Tensor]:
+    for total, other in zip(totals, others, strict=True):
+        total += other
+    return totals

@@ -15,6 +15,8 @@ from aqstore.probing.targets import Target
 LEAVE_ONE_OUT = "loo"
 MOST_FOLDS = 1000
 
+HeldOut = frozenset[int]  # the folds that a training set lacks
+
 
 @dataclass(frozen=True)
 class Folds:
@@ -28,7 +30,7 @@ class Folds:
         return self.kind == "leave-one-out"
 
     @property
-    def held_out(self) -> list[frozenset[int]]:
+    def held_out(self) -> list[HeldOut]:
         """What each probe is not trained on: one fold, and for the final probe, the last, none."""
         return [*(frozenset([fold]) for fold in range(self.count)), frozenset()]
 
@@ -46,13 +48,15 @@ def link_groups(keys: Sequence[pd.Series], rows: int) -> np.ndarray:
     """
     groups = np.arange(rows)
     for number, key in enumerate(keys):
-        codes, values = pd.factorize(key, sort=number == 0)
-        codes = np.where(codes < 0, len(values) + np.cumsum(codes < 0) - 1, codes)
         if number == 0:
-            groups = codes
+            codes, values = pd.factorize(key, sort=True)
+            groups = np.where(codes < 0, len(values) + np.cumsum(codes < 0) - 1, codes)
             continue
-        size = groups.max() + codes.max() + 2
-        links = coo_array((np.ones(rows), (groups, groups.max() + 1 + codes)), shape=(size, size))
+        # Only repeated values link anything, and among texts they are few.
+        repeats = (key.duplicated(keep=False) & key.notna()).to_numpy(bool)
+        count, (codes, values) = groups.max() + 1, pd.factorize(key[repeats])
+        ends, size = (groups[repeats], count + codes), count + len(values)
+        links = coo_array((np.ones(len(codes)), ends), shape=(size, size))
         groups = connected_components(links, directed=False)[1][groups]
     return groups
 

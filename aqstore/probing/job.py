@@ -3,21 +3,22 @@
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
-from aqstore.console import log
+from aqstore.console import log, progress
 from aqstore.probing import settings as read
 from aqstore.probing.account import account
-from aqstore.probing.cells import Cell, solve
-from aqstore.probing.designs import Design, design
-from aqstore.probing.features import Resources
-from aqstore.probing.records import cell_records, target_records
-from aqstore.probing.results import RESULTS, Results, ResultsWriter
+from aqstore.probing.cells import Cell, Outcome
+from aqstore.probing.designs import PAIR, Design, design
+from aqstore.probing.records import target_records
+from aqstore.probing.results import RESULTS, Results
+from aqstore.probing.ridge import default_penalties
 from aqstore.probing.splits import Test, split_rows
-from aqstore.probing.sweep import Sweep
+from aqstore.probing.sweep import Run, Scheduler, plan_sweep, planner
 from aqstore.probing.targets import TASKS
+from aqstore.probing.units import choose_units
+from aqstore.probing.writer import ResultsWriter, writing
 from aqstore.store.files import digest, digest_of
-from aqstore.store.reader import newest_store, open_store
+from aqstore.store.reader import Store, newest_store, open_store
 from aqstore.store.selection import Layers, Names, Where, choose_layers, conditions, one_of
 
 
@@ -38,12 +39,14 @@ def probe(
     test: Test | Sequence[Test] | None = None,
     controls: bool = True,
     memory: int | str = "4GB",
+    scheduler: "Scheduler | None" = None,
+    device: str | None = None,
     out: str | PathLike[str] | None = None,
 ) -> Results:
     """Fit and score a linear probe on every layer, and write the results folder.
 
     `store` is a path, a store or a selection from one; by default, the newest under ./stores. The
-    other arguments are the flags of `aqstore probe`.
+    other arguments are the flags of `aqstore probe`; `scheduler` may be a Dask Client too.
     """
     penalties, folds = read.read_penalties(alphas), read.read_folds(folds)
     task, budget = task and one_of("--task", task, TASKS), read.read_memory(memory)
@@ -52,19 +55,17 @@ def probe(
         store = newest_store()
         log.info("Probing the newest store, %s.", store)
     opened = open_store(store)
+    opened = choose_units(opened, pool, target or opened.manifest.targets)
     arrays = {array: choose_layers(layers, array.layers) for array in opened.arrays(site, pool)}
     tests = [test] if isinstance(test, str | PathLike | Mapping) else test or []
-    split = split_rows(opened, where, train, tests)
+    named_group = bool(group or opened.manifest.group)
+    targets, group = read.choose_targets(opened, target), read.choose_group(opened, group)
+    split = split_rows(opened, where, train, tests, targets, [group or PAIR, PAIR])
     for other in split.tests.values():
         for array, chosen in arrays.items():
             read.require_comparable(opened, other, array, chosen)
 
-    named_group = bool(group or opened.manifest.group)
-    group = read.choose_group(opened, group)
-    designs = [
-        design(split, name, task, group, named_group, folds)
-        for name in read.choose_targets(opened, target)
-    ]
+    designs = [design(split, name, task, group, named_group, folds) for name in targets]
     for entry in designs:
         for line in account(entry.describe(), nested):
             log.info(line)
@@ -72,12 +73,12 @@ def probe(
         log.info("--alphas is for regression, and has no effect here.")
 
     cells = [
-        Cell(array, layer, bundle)
+        Cell(array, layer, bundle, penalties or default_penalties(rows, array.width), nested)
         for bundle in _bundles(designs)
+        for rows in [len(bundle[0].train.store)]
         for array, chosen in arrays.items()
         for layer in chosen
     ]
-    sweep = Sweep.plan(cells, budget)
 
     settings = {
         "store_digest": opened.manifest.digest,
@@ -97,21 +98,45 @@ def probe(
     }
     default = RESULTS / f"{opened.path.stem}-{digest_of(settings)[:8]}"
     folder = Path(out).expanduser() if out else default
-    writer = ResultsWriter(folder, opened.path, settings, designs)
+    stores = [split.train, *split.tests.values()]
 
-    def run(cell: Cell, resources: Resources) -> list[dict[str, Any]]:
-        found: list[dict[str, Any]] = []
-        for outcome in solve(cell, penalties, nested, resources):
-            writer.add(cell, outcome)
-            found += cell_records(cell, outcome)
-        return found
-
-    found = [record for cell in sweep.run(run) for record in cell]
-    results = writer.finish(
-        [record for entry in designs for record in target_records(entry, found, select, controls)]
-    )
+    with planner(scheduler, device and str(device), budget, _held(stores, designs), stores) as plan:
+        # All cells are planned for, so that resuming repeats an unbroken run's arithmetic.
+        runs = plan_sweep(cells, plan)
+        with writing(folder, opened.path, settings, designs) as writer:
+            _sweep(runs, writer)
+            found = [record for cell in cells for record in writer.records(cell)]
+            results = writer.finish(
+                [
+                    each
+                    for entry in designs
+                    for each in target_records(entry, found, select, controls)
+                ]
+            )
     log.info("Results: %s", folder)
     return results
+
+
+def _sweep(runs: list[tuple[Run, list[Cell]]], writer: ResultsWriter) -> None:
+    left = [(run, [cell for cell in cells if not writer.recover(cell)]) for run, cells in runs]
+    total = sum(len(cells) for _, cells in runs)
+    if done := total - sum(len(cells) for _, cells in left):
+        log.info(f"Resuming: {done:,} of {total:,} layers are finished already.")
+
+    def finish(cell: Cell, outcomes: list[Outcome | None]) -> None:
+        writer.add(cell, outcomes)
+        bar.update()
+
+    with progress("Probing", total, "layers", done) as bar:
+        for run, cells in left:
+            run(cells, finish)
+
+
+def _held(stores: list[Store], designs: list[Design]) -> int:
+    """The bytes of what is known of each row, which stays in memory throughout."""
+    tables = {store.path: store.whole.rows.memory_usage(deep=True).sum() for store in stores}
+    scored = sum(len(rows.store) for entry in designs for rows in (entry.train, *entry.tests))
+    return int(sum(tables.values())) + 48 * scored
 
 
 def _bundles(designs: list[Design]) -> Iterable[list[Design]]:

@@ -1,4 +1,4 @@
-"""Dense linear algebra: the only solver code that is tied to the CPU.
+"""Dense linear algebra on the CPU.
 
 SciPy's wrappers hold the GIL, so Dask's threads would take turns. Its Cython interface exports
 the same routines as function pointers, and a call through ctypes lets the GIL go.

@@ -5,21 +5,25 @@ Minimises Σ log-loss + ‖W‖²/(2C) with a free intercept, on features z-scor
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.linalg import helmert
 
-from aqstore.probing import linalg
-from aqstore.probing.features import Features, Lane
-from aqstore.probing.folds import Folds
+from aqstore.probing.devices import Tensor
+from aqstore.probing.features import Features
+from aqstore.probing.folds import Folds, HeldOut
+from aqstore.probing.footprints import Effort
+from aqstore.probing.lanes import Lane
 from aqstore.probing.lbfgs import Search, in_lockstep, search
-from aqstore.probing.probes import Probe, Scaler
+from aqstore.probing.probes import Probe
+from aqstore.probing.scales import Scaler
 from aqstore.probing.whitening import survey
 
 C = 1.0
 TOLERANCE = 1e-6  # of the objective, for each row, were every class as rare as the rarest
 STEEPEST = 1e-4  # of the gradient, for each row: scikit-learn's own test
-TEAM = 12  # the most fits that share a pass
+SKETCHED = 0.01  # of the tolerance: under a sketch, the fall still expected reads low
 
 
 def _basis(classes: int) -> np.ndarray:
@@ -31,18 +35,22 @@ def _basis(classes: int) -> np.ndarray:
     return np.array([[0.0], [1.0]]) if classes == 2 else helmert(classes).T
 
 
-def fit_logistic(features: Features, folds: Folds, labels: np.ndarray) -> list[Probe]:
-    """A probe for each of `folds.held_out`. Every training set must have every label, 0 to K−1."""
-    by_fold = folds.class_counts(labels)
+def fit_logistic(features: Features, folds: Folds, number: int, effort: Effort) -> list[Probe]:
+    """A probe of the features' truth `number` for each of `folds.held_out`.
+
+    Every training set must have every label, 0 to K−1.
+    """
+    by_fold = folds.class_counts(features.truths[number])
     classes = by_fold.shape[1]
     basis = _basis(classes)
     shape = classes - 1, features.width + 1  # of a point: each output's weights, then its bias
     # The Hessian is about curvature·ZᵀZ + I/C. With few rows for each feature the classes come
     # apart, and the loss ends up far flatter than it starts.
     curvature = min(5e-4 * max(2, features.rows / features.width), 1 / max(4, classes))
-    scales, whiten = survey(features, folds, 1 / (C * curvature))
+    scales, whiten = survey(features, folds, 1 / (C * curvature), effort.rank)
+    tolerance = TOLERANCE * (SKETCHED if effort.rank else 1)
 
-    def fit_team(team: Sequence[frozenset[int]]) -> list[Probe]:
+    def fit_team(team: Sequence[HeldOut]) -> list[Probe]:
         scalers = [scales.scaler(held_out) for held_out in team]
         counts = [np.delete(by_fold, list(held_out), axis=0).sum(axis=0) for held_out in team]
         balance = np.array([_balance(count, basis, features.width) for count in counts])
@@ -50,32 +58,32 @@ def fit_logistic(features: Features, folds: Folds, labels: np.ndarray) -> list[P
         def evaluate(
             fits: list[int], points: np.ndarray
         ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            held_out, own_scalers = [team[fit] for fit in fits], [scalers[fit] for fit in fits]
-            loss = _Loss(folds, labels, basis.astype(np.float32), held_out, own_scalers)
-            values, gradients = loss.objective(features, points.reshape(-1, *shape))
+            held_out = np.array([min(team[fit], default=-1) for fit in fits])
+            loss, own_scalers = _LogLoss(number, basis, held_out), [scalers[fit] for fit in fits]
+            values, gradients = _objective(features, loss, own_scalers, points.reshape(-1, *shape))
             slopes = gradients[..., :-1].astype(np.float32)
             whitened = gradients / features.rows
             whitened[..., :-1] = whiten(slopes.reshape(-1, features.width)).reshape(slopes.shape)
             steered = balance[fits] @ whitened
             return values, gradients.reshape(points.shape), steered.reshape(points.shape)
 
-        searches = [_search(count, basis, features.width) for count in counts]
+        searches = [_search(count, basis, features.width, tolerance) for count in counts]
         probes = []
         for scaler, (point, converged) in zip(
             scalers, in_lockstep(searches, evaluate), strict=True
         ):
             fit = point.reshape(shape) if classes == 2 else basis @ point.reshape(shape)
-            probes.append(Probe(scaler, fit[:, :-1], fit[:, -1], 1 / C, converged))
+            probes.append(Probe(scaler, fit[:, :-1], fit[:, -1], 1 / C, converged, classifies=True))
         return probes
 
-    return features.in_teams(fit_team, folds.held_out, TEAM)
+    return features.in_teams(fit_team, folds.held_out, effort.team)
 
 
-def _search(counts: np.ndarray, basis: np.ndarray, width: int) -> Search:
+def _search(counts: np.ndarray, basis: np.ndarray, width: int, tolerance: float) -> Search:
     """One that starts from the best fit that ignores the features."""
     bias = np.log(counts / counts[0]) @ basis
     start = np.column_stack([np.zeros((len(bias), width)), bias]).ravel()
-    return search(start, TOLERANCE * len(counts) * counts.min(), STEEPEST * counts.sum())
+    return search(start, tolerance * len(counts) * counts.min(), STEEPEST * counts.sum())
 
 
 def _balance(counts: np.ndarray, basis: np.ndarray, width: int) -> np.ndarray:
@@ -86,46 +94,51 @@ def _balance(counts: np.ndarray, basis: np.ndarray, width: int) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class _Loss:
-    """The objectives of several training sets, which one pass evaluates together."""
+class _LogLoss:
+    """The losses of several fits, which one pass evaluates together."""
 
-    folds: Folds
-    labels: np.ndarray
+    number: int
     basis: np.ndarray
-    held_out: Sequence[frozenset[int]]
-    scalers: Sequence[Scaler]
+    held_out: np.ndarray  # each fit's fold, or −1
 
-    def objective(self, features: Features, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Values (fit,) and gradients, for points (fit, output, feature + 1)."""
-        means = np.array([scaler.mean for scaler in self.scalers])[:, None] - features.origin
-        inverse_scales = np.array([scaler.inverse_scale for scaler in self.scalers])[:, None]
-        weights = points[..., :-1]
-        slopes = weights * inverse_scales
-        bias = points[..., -1] - np.vecdot(slopes, means)
-        affine = slopes.astype(np.float32), bias.astype(np.float32)
-        losses, by_slopes, by_bias = features.total(lambda lane: self._log_loss(lane, *affine))
-        by_weights = (by_slopes - by_bias[..., None] * means) * inverse_scales + weights / C
-        values = losses + np.vecdot(weights, weights).sum(axis=1) / (2 * C)
-        return values, np.concatenate([by_weights, by_bias[..., None]], axis=-1)
-
-    def _log_loss(self, lane: Lane, slopes: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Each fit's loss on its training rows in a lane, and its gradient by slopes and bias."""
+    def __call__(self, slopes: np.ndarray, bias: np.ndarray, lane: Lane) -> list[Tensor]:
+        """By fit, in one tensor: the loss, and its gradient by the bias and by the slopes."""
+        device, xp = lane.device, lane.device.xp
         fits, outputs, width = slopes.shape
-        held_out = np.array([[min(folds, default=-1)] for folds in self.held_out])
-        loss, by_slopes, by_bias = np.zeros(fits), np.zeros(slopes.shape), np.zeros(bias.shape)
-        for rows, values in lane:
-            logits = linalg.project(slopes.reshape(-1, width), values).reshape(fits, outputs, -1)
-            logits = self.basis @ (logits + bias[..., None])  # (fit, class, row)
-            logits -= logits.max(axis=1, keepdims=True)
-            truth = np.s_[:, self.labels[rows], np.arange(len(values))]
-            training = (self.folds.of_row[rows] != held_out).astype(np.float32)
-            true_logits = logits[truth]
-            shares = np.exp(logits, out=logits)
+        given = slopes.reshape(-1, width), bias[..., None], self.basis
+        vectors, offsets, basis = (device.put(array.astype(np.float32)) for array in given)
+        loss, by_bias = device.zeros(fits), device.zeros((fits, outputs))
+        by_slopes = device.zeros((fits, outputs * width))
+        for part, values in lane:
+            logits = device.project(vectors, values).reshape(fits, outputs, -1)
+            logits = basis @ (logits + offsets)  # (fit, class, row)
+            logits -= xp.amax(logits, axis=1, keepdims=True)
+            labels, rows = device.put(part.truths[self.number]), device.put(np.arange(len(values)))
+            training = device.put((part.fold != self.held_out[:, None]).astype(np.float32))
+            true_logits = logits[:, labels, rows]
+            shares = xp.exp(logits, out=logits)
             total = shares.sum(axis=1)
-            loss += ((np.log(total) - true_logits) * training).sum(axis=1, dtype=np.float64)
+            loss += ((xp.log(total) - true_logits) * training).sum(axis=1, dtype=xp.float64)
             shares *= (training / total)[:, None]
-            shares[truth] -= training
-            residuals = (self.basis.T @ shares).reshape(fits * outputs, -1)
-            by_slopes += linalg.combine(residuals, values).reshape(slopes.shape)
-            by_bias += residuals.sum(axis=1).reshape(bias.shape)
-        return loss, by_slopes, by_bias
+            shares[:, labels, rows] -= training
+            residuals = (basis.T @ shares).reshape(fits * outputs, -1)
+            by_slopes += device.combine(residuals, values).reshape(fits, -1)
+            by_bias += residuals.sum(axis=1).reshape(fits, -1)
+        return [xp.concatenate([loss[:, None], by_bias, by_slopes], axis=1)]
+
+
+def _objective(
+    features: Features, loss: _LogLoss, scalers: Sequence[Scaler], points: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Values (fit,) and gradients, for points (fit, output, feature + 1)."""
+    means = np.array([scaler.mean for scaler in scalers])[:, None] - features.origin
+    inverse_scales = np.array([scaler.inverse_scale for scaler in scalers])[:, None]
+    weights = points[..., :-1]
+    slopes = weights * inverse_scales
+    bias = points[..., -1] - np.vecdot(slopes, means)
+    (totals,) = features.total(partial(loss, slopes, bias))
+    losses, by_bias, by_slopes = np.hsplit(features.device.host(totals), [1, 1 + bias.shape[1]])
+    by_slopes = by_slopes.reshape(slopes.shape)
+    by_weights = (by_slopes - by_bias[..., None] * means) * inverse_scales + weights / C
+    values = losses[:, 0] + np.vecdot(weights, weights).sum(axis=1) / (2 * C)
+    return values, np.concatenate([by_weights, by_bias[..., None]], axis=-1)

@@ -1,25 +1,56 @@
-"""What ridge keeps of each fold. Every training set, penalty and target is solved from it."""
+"""Ridge by direct solves. One pass keeps enough of each fold for every set, penalty and target."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from aqstore.probing import linalg
-from aqstore.probing.features import Features, Lane
-from aqstore.probing.folds import Folds
-from aqstore.probing.systems import Dual, Primal
+from aqstore.probing.devices import Device, Tensor
+from aqstore.probing.features import Features
+from aqstore.probing.folds import Folds, HeldOut
+from aqstore.probing.footprints import SLAB, keeps_rows
+from aqstore.probing.lanes import Lane
+from aqstore.probing.scales import Regressed
+from aqstore.probing.systems import Fit, Path, dual, primal
 
 
-def keeps_rows(rows: int, width: int, folds: int) -> bool:
-    """Rows beat moments where the dual is smaller, or where folds are many and each is small."""
-    return rows < width or (folds > 10 and rows < folds * width)
+def direct_paths(
+    features: Features,
+    folds: Folds,
+    regressed: Regressed,
+    penalties: Sequence[float],
+    sets: Sequence[HeldOut],
+) -> list[Path]:
+    kind = FoldRows if keeps_rows(features.rows, features.width, folds.count) else FoldMoments
+    summary = kind.gather(features, folds, regressed)
+
+    def path(held_out: HeldOut) -> Path:
+        fit = summary.fit(held_out, penalties)
+        affine = fit.affine(features.origin)
+        return Path.of({fold: summary.squared_errors(fold, *affine) for fold in held_out}, fit)
+
+    return features.workers.map(path, sets)
 
 
-def _add_moments(total: np.ndarray, values: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    joined = np.empty((len(values), len(total)))
-    np.concatenate([values, targets, np.ones((len(values), 1))], axis=1, out=joined)
-    return linalg.add_gram(total, joined)
+def _add_moments(total: Tensor, values: Tensor, targets: np.ndarray, device: Device) -> None:
+    rows, width = values.shape
+    joined = device.empty((rows, len(total)))
+    joined[:, :width] = values
+    joined[:, width:] = device.put(np.column_stack([targets, np.ones(rows)]))
+    device.add_gram(total, joined)
+
+
+def _fold_moments(team: Sequence[int], regressed: Regressed, lane: Lane) -> list[Tensor]:
+    device = lane.device
+    size = len(lane.origin) + len(regressed.numbers) + 1
+    totals = {fold: device.symmetric(size) for fold in team}
+    for part, values in lane:
+        targets = regressed.centred(part.truths)
+        for fold, places in part.by_fold():
+            if fold in totals:
+                _add_moments(totals[fold], values[device.put(places)], targets[places], device)
+    return list(totals.values())
 
 
 @dataclass(frozen=True)
@@ -27,33 +58,28 @@ class FoldMoments:
     """For each fold AᵀA in float64, where A's columns are the features, the targets and 1."""
 
     origin: np.ndarray
-    moments: Sequence[np.ndarray]
+    moments: Sequence[Tensor]
+    device: Device
 
     @classmethod
-    def gather(cls, features: Features, folds: Folds, targets: np.ndarray) -> "FoldMoments":
-        def for_team(team: Sequence[int]) -> list[np.ndarray]:
-            def for_lane(lane: Lane) -> list[np.ndarray]:
-                totals = [linalg.symmetric(features.width + targets.shape[1] + 1) for _ in team]
-                for rows, values in lane:
-                    for fold, total in zip(team, totals, strict=True):
-                        mine = folds.of_row[rows] == fold
-                        _add_moments(total, values[mine], targets[rows][mine])
-                return totals
+    def gather(cls, features: Features, folds: Folds, regressed: Regressed) -> "FoldMoments":
+        def for_team(team: Sequence[int]) -> list[Tensor]:
+            return features.total(partial(_fold_moments, team, regressed))
 
-            return features.total(for_lane)
+        moments = features.in_teams(for_team, range(folds.count), folds.count)
+        return cls(features.origin, moments, features.device)
 
-        return cls(features.origin, features.in_teams(for_team, range(folds.count), folds.count))
-
-    def system(self, held_out: Collection[int]) -> Primal:
+    def fit(self, held_out: Collection[int], penalties: Sequence[float]) -> Fit:
         parts = [part for fold, part in enumerate(self.moments) if fold not in held_out]
-        return Primal.of(parts, self.origin)
+        return primal(parts, self.origin, penalties, self.device)
 
     def squared_errors(self, fold: int, slopes: np.ndarray, bias: np.ndarray) -> np.ndarray:
         """The summed squared error on a fold, by (penalty, target)."""
         minus_target = np.broadcast_to(-np.eye(bias.shape[1]), (*bias.shape, bias.shape[1]))
         residual = np.concatenate([slopes, minus_target, bias[..., None]], axis=-1)
-        errors = linalg.quadratic_forms(self.moments[fold], residual.reshape(bias.size, -1))
-        return errors.reshape(bias.shape)
+        vectors = self.device.put(residual.reshape(bias.size, -1))
+        errors = self.device.quadratic_forms(self.moments[fold], vectors)
+        return self.device.host(errors).reshape(bias.shape)
 
 
 @dataclass(frozen=True)
@@ -61,32 +87,35 @@ class FoldRows:
     """The same answers, from the rows themselves."""
 
     origin: np.ndarray
-    values: np.ndarray
+    values: Tensor
     targets: np.ndarray
     fold_of_row: np.ndarray
+    device: Device
 
     @classmethod
-    def gather(cls, features: Features, folds: Folds, targets: np.ndarray) -> "FoldRows":
-        return cls(features.origin, features.collect(), targets, folds.of_row)
+    def gather(cls, features: Features, folds: Folds, regressed: Regressed) -> "FoldRows":
+        targets = regressed.centred(features.truths)
+        return cls(features.origin, features.collect(), targets, folds.of_row, features.device)
 
-    def system(self, held_out: Collection[int]) -> Primal | Dual:
-        training = ~np.isin(self.fold_of_row, list(held_out))
-        values, targets = self.values[training], self.targets[training]
-        if len(values) < len(self.origin):
-            return Dual.of(values, targets, self.origin)
-        total = linalg.symmetric(values.shape[1] + targets.shape[1] + 1)
-        return Primal.of([_add_moments(total, values, targets)], self.origin)
+    def fit(self, held_out: Collection[int], penalties: Sequence[float]) -> Fit:
+        device = self.device
+        training = np.flatnonzero(~np.isin(self.fold_of_row, list(held_out)))
+        if len(training) < len(self.origin):
+            return dual(self.values, training, self.targets, self.origin, penalties, device)
+        total = device.symmetric(len(self.origin) + self.targets.shape[1] + 1)
+        for places in self._slabs(training):
+            _add_moments(total, self.values[device.put(places)], self.targets[places], device)
+        return primal([total], self.origin, penalties, device)
 
     def squared_errors(self, fold: int, slopes: np.ndarray, bias: np.ndarray) -> np.ndarray:
-        mine = self.fold_of_row == fold
-        predicted = np.tensordot(self.values[mine], slopes, (1, 2)) + bias
+        device, mine = self.device, np.flatnonzero(self.fold_of_row == fold)
+        vectors = device.put(slopes.reshape(bias.size, -1))
+        slabs = (device.double(self.values[device.put(places)]) for places in self._slabs(mine))
+        products = device.host(device.xp.concatenate([slab @ vectors.T for slab in slabs]))
+        predicted = products.reshape(-1, *bias.shape) + bias
         return ((predicted - self.targets[mine][:, None]) ** 2).sum(axis=0)
 
-
-Summary = FoldMoments | FoldRows
-
-
-def summarise(features: Features, folds: Folds, targets: np.ndarray) -> Summary:
-    """One pass. `targets` (row, target) should be centred."""
-    kind = FoldRows if keeps_rows(features.rows, features.width, folds.count) else FoldMoments
-    return kind.gather(features, folds, targets)
+    def _slabs(self, places: np.ndarray) -> list[np.ndarray]:
+        """Rows in runs that hold as many values as `SLAB` features do."""
+        step = max(1, SLAB * len(self.values) // len(self.origin))
+        return [places[start : start + step] for start in range(0, len(places), step)]

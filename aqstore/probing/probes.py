@@ -1,41 +1,15 @@
-"""A fitted linear probe, and its outputs on a layer."""
+"""A fitted linear probe, and its predictions on a layer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+from scipy.special import log_softmax
 
-from aqstore.probing import linalg
-from aqstore.probing.features import Features, Lane
-
-
-@dataclass(frozen=True)
-class Scaler:
-    """Z-scoring by a training set's statistics. A constant feature has `inverse_scale` 0."""
-
-    mean: np.ndarray
-    inverse_scale: np.ndarray
-
-    @classmethod
-    def of(cls, origin: np.ndarray, mean: np.ndarray, mean_square: np.ndarray) -> "Scaler":
-        """From the means of values measured from `origin`, and of their squares."""
-        variance = mean_square - mean**2
-        varies = variance > 1e-12 * mean_square  # below that, the subtraction left only rounding
-        return cls(origin + mean, varies / np.sqrt(np.where(varies, variance, 1)))
-
-    def standardise(self, gram: np.ndarray, mean: np.ndarray, rows: float) -> np.ndarray:
-        """Turn XᵀX, of so many rows with this mean, into ZᵀZ in place."""
-        linalg.add_gram(gram, mean[None], -rows)
-        gram *= self.inverse_scale
-        gram *= self.inverse_scale[:, None]
-        return gram
-
-    def affine(
-        self, weights: np.ndarray, bias: np.ndarray, origin: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Weights and bias on z-scores, restated for values measured from `origin`."""
-        slopes = weights * self.inverse_scale
-        return slopes, bias - slopes @ (self.mean - origin)
+from aqstore.probing.features import Features
+from aqstore.probing.lanes import Lane
+from aqstore.probing.scales import Scaler
 
 
 @dataclass(frozen=True)
@@ -49,7 +23,8 @@ class Probe:
     weights: np.ndarray
     bias: np.ndarray
     penalty: float
-    converged: bool = True
+    converged: bool
+    classifies: bool = False
 
     def tensors(self) -> dict[str, np.ndarray]:
         """As scikit-learn's StandardScaler and linear models hold them."""
@@ -63,21 +38,48 @@ class Probe:
         }
 
 
-def outputs(features: Features, probes: Sequence[Probe], which: np.ndarray) -> np.ndarray:
-    """(row, output), each row by the probe that `which` names for it."""
-    affine = [probe.scaler.affine(probe.weights, probe.bias, features.origin) for probe in probes]
+def predict(features: Features, by_target: Sequence[Sequence[Probe]]) -> list[np.ndarray]:
+    """For each target, each row's prediction by the probe of its fold. One pass serves them all.
 
-    def predict(lane: Lane) -> np.ndarray:
-        parts = []
-        for rows, values in lane:
-            part = np.empty((len(values), len(probes[0].bias)))
-            for number in np.unique(which[rows]):
-                mine, (slopes, bias) = which[rows] == number, affine[number]
-                # BLAS rounds a row by its place in the matrix. Rounding that away lets equal
-                # vectors tie, as rank metrics need them to.
-                digits, exponents = np.frexp(values[mine] @ slopes.T)
-                part[mine] = np.ldexp(digits.astype(np.float32).astype(float), exponents) + bias
-            parts.append(part)
-        return np.concatenate(parts)
+    A prediction is a number (row,), or log-probabilities (row, class).
+    """
+    if not by_target:
+        return []
+    affine = [
+        [probe.scaler.affine(probe.weights, probe.bias, features.origin) for probe in probes]
+        for probes in zip(*by_target, strict=True)
+    ]
+    slopes = np.array([np.concatenate([slope for slope, _ in fold]) for fold in affine])
+    bias = np.array([np.concatenate([bias for _, bias in fold]) for fold in affine])
+    tiles = features.joined(partial(_outputs, slopes, bias))
 
-    return np.concatenate(features.scan(predict))
+    predictions, start = [], 0
+    for probe, *_ in by_target:
+        columns = slice(start, start := start + len(probe.bias))
+        shape = (features.rows, max(2, len(probe.bias))) if probe.classifies else features.rows
+        predictions.append(predicted := np.empty(shape))
+        row = 0
+        for tile in tiles:
+            rows = slice(row, row := row + len(tile))
+            predicted[rows] = _chances(tile[:, columns]) if probe.classifies else tile[:, start - 1]
+    return predictions
+
+
+def _outputs(slopes: np.ndarray, bias: np.ndarray, lane: Lane) -> list[np.ndarray]:
+    """Each tile's (row, output), from slopes (fold, output, feature)."""
+    device, tiles = lane.device, []
+    by_fold = device.put(slopes)
+    for part, values in lane:
+        products = device.empty((len(values), bias.shape[1]))
+        for fold, places in part.by_fold():
+            mine = device.put(places)
+            products[mine] = device.double(values[mine]) @ by_fold[fold].T
+        # BLAS rounds a row by its place in the matrix. Rounding that away lets equal vectors
+        # tie, as rank metrics need them to.
+        digits, exponents = np.frexp(device.host(products))
+        tiles.append(np.ldexp(digits.astype(np.float32).astype(float), exponents) + bias[part.fold])
+    return tiles
+
+
+def _chances(logits: np.ndarray) -> np.ndarray:
+    return log_softmax(np.pad(logits, [(0, 0), (int(logits.shape[1] == 1), 0)]), axis=1)

@@ -19,15 +19,14 @@ def _scores(design: Design, rows: RowSet, predicted: np.ndarray) -> dict[str, Sc
     }
 
 
-def cell_records(cell: Cell, outcome: Outcome) -> Iterator[dict[str, Any]]:
+def cell_records(cell: Cell, design: Design, outcome: Outcome | None) -> Iterator[dict[str, Any]]:
     """A record for each metric: on each test set, or without any, from cross-validation."""
-    design = outcome.design
+    unscored = {metric.name: NOT_CONVERGED for metric in METRICS[design.target.task]}
     scored = [
-        (rows, _scores(design, rows, predicted))
-        for rows, predicted in zip([design.train, *design.tests], outcome.predictions, strict=True)
+        (rows, _scores(design, rows, outcome.predictions[number]) if outcome else unscored)
+        for number, rows in enumerate([design.train, *design.tests])
     ]
-    if not outcome.converged:
-        scored = [(rows, dict.fromkeys(scores, NOT_CONVERGED)) for rows, scores in scored]
+    alpha = float(outcome.probe.penalty) if outcome and not design.target.classes else None
     cross_validated = scored[0][1]
     for rows, scores in scored[1:] or scored:
         for metric, result in scores.items():
@@ -44,7 +43,7 @@ def cell_records(cell: Cell, outcome: Outcome) -> Iterator[dict[str, Any]]:
                 "cv_value": cross_validated[metric].value,
                 "rows": len(rows.store),
                 "task": design.target.task,
-                "alpha": None if design.target.classes else float(outcome.probes[-1].penalty),
+                "alpha": alpha,
             }
 
 

@@ -1,7 +1,6 @@
 """A probe run's folder. docs/format.md lists its files."""
 
 import json
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -10,15 +9,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 
 from aqstore.errors import AqstoreError, listing
-from aqstore.probing.cells import Cell, Outcome
-from aqstore.probing.designs import Design
-from aqstore.store.files import commit
-from aqstore.store.layout import library_versions
 from aqstore.store.manifest import Manifest
 
 RESULTS = Path("results")
@@ -94,7 +87,7 @@ class Results:
         return path
 
 
-def _read_run(folder: Path) -> dict[str, Any] | None:
+def read_run(folder: Path) -> dict[str, Any] | None:
     try:
         run = json.loads((folder / RUN).read_bytes())
     except (OSError, ValueError):
@@ -105,76 +98,10 @@ def _read_run(folder: Path) -> dict[str, Any] | None:
 def open_results(results: str | PathLike[str]) -> Results:
     """Open the folder that `aqstore probe` wrote."""
     folder = Path(results).expanduser().absolute()
-    if not (run := _read_run(folder)):
+    if not (run := read_run(folder)):
         raise AqstoreError(f"{results} is not a results folder. `aqstore probe` makes one.")
     if run["version"] != FORMAT_VERSION:
         raise AqstoreError(f"{results} has format version {run['version']}. Upgrade aqstore.")
     if not (folder / SCORES).exists():
         raise AqstoreError(f"{results} is unfinished. Run the same `aqstore probe` again.")
     return Results(folder, run, json.loads((folder / SCORES).read_bytes()))
-
-
-class ResultsWriter:
-    """Writes the settings first, each cell as it ends, and the scores last."""
-
-    def __init__(
-        self, folder: Path, store: Path, settings: dict[str, Any], designs: list[Design]
-    ) -> None:
-        self.folder = folder.absolute()
-        self.numbers = {design.target.name: number for number, design in enumerate(designs)}
-        if folder.resolve().is_relative_to(store.resolve()):
-            raise AqstoreError(f"{folder} is inside the store. Choose another --out.")
-        occupied = folder.is_file() or any(folder.glob("*"))
-        if occupied and (_read_run(folder) or {}).get("settings") != settings:
-            raise AqstoreError(
-                f"{folder} already holds something other than this run. Choose another --out."
-            )
-        self.run = {
-            "format": FORMAT,
-            "version": FORMAT_VERSION,
-            "libraries": library_versions("numpy", "scipy", "dask"),
-            "store": Path(os.path.relpath(store.resolve(), folder.resolve())).as_posix(),
-            "settings": settings,
-            "targets": [design.describe() for design in designs],
-        }
-        commit(self.folder, RUN, json.dumps(self.run, indent=1))
-        for number, design in enumerate(designs):
-            pq.write_table(_folds_table(design), self._place(FOLDS, target=number))
-
-    def _place(self, pattern: str, **fields: object) -> Path:
-        path = self.folder / pattern.format_map(fields)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return path
-
-    def add(self, cell: Cell, outcome: Outcome) -> None:
-        if not outcome.converged:
-            return
-        target, predicted = outcome.design.target, np.concatenate(outcome.predictions)
-        columns = {"prediction": predicted}
-        if target.classes:
-            columns = {"prediction": pa.array(target.classes).take(predicted.argmax(axis=1))}
-            columns |= {f"p({c})": np.exp(predicted[:, n]) for n, c in enumerate(target.classes)}
-        at = {"site": cell.array.site, "pool": cell.array.pool, "layer": cell.layer}
-        at["target"] = self.numbers[target.name]
-        table = pa.table(columns)
-        pq.write_table(table, self._place(PREDICTIONS, **at), use_dictionary=["prediction"])
-        save_file(outcome.probes[-1].tensors(), self._place(PROBE, **at))
-
-    def finish(self, records: list[dict[str, Any]]) -> Results:
-        commit(self.folder, SCORES, json.dumps(records, allow_nan=False))
-        return Results(self.folder, self.run, records)
-
-
-def _folds_table(design: Design) -> pa.Table:
-    parts = []
-    for rows in (design.train, *design.tests):
-        count, classes = len(rows.store), design.target.classes
-        columns = {
-            "test": pa.repeat(pa.scalar(rows.name, pa.string()), count),
-            "row": rows.store.positions,
-            "group": pa.nulls(count, pa.int64()) if rows.name else design.groups.astype(np.int64),
-            "fold": rows.fold_of_row.astype(np.int64),
-            "truth": pa.array(classes).take(rows.truth) if classes else rows.truth,
-        }
-        parts.append(pa.table(columns))
-    return pa.concat_tables(parts)

@@ -4,71 +4,68 @@ Minimises ‖y − Zw − b‖² + α‖w‖², where Z is z-scored on the train
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from aqstore.probing.features import Features
-from aqstore.probing.folds import Folds
-from aqstore.probing.moments import summarise
+from aqstore.probing.folds import Folds, HeldOut
+from aqstore.probing.footprints import Effort
+from aqstore.probing.matrix_free import iterated_paths
+from aqstore.probing.moments import direct_paths
 from aqstore.probing.probes import Probe
+from aqstore.probing.scales import Regressed
+from aqstore.probing.systems import Fit
 
 PENALTIES = (0.01, 0.1, 1, 10, 100, 500, 1000, 2000, 5000)
 HIGHER_PENALTIES = (1e4, 1e5, 1e6)
 MOST_INNER_FOLDS = 50  # beyond this, leaving out every pair of folds is out of reach
-
-HeldOut = frozenset[int]
 
 
 def default_penalties(rows: int, width: int) -> tuple[float, ...]:
     return PENALTIES + (HIGHER_PENALTIES if rows > 2000 or width > 1024 else ())
 
 
-@dataclass(frozen=True)
-class _Path:
-    """One training set's errors on each fold it held out, by (penalty, target), and its fits."""
-
-    errors: dict[int, np.ndarray]
-    fits: tuple  # scaler, weights (penalty, target, feature) and bias; empty for an inner set
-
-
 def fit_ridge(
-    features: Features, folds: Folds, targets: np.ndarray, penalties: Sequence[float], nested: bool
-) -> list[list[Probe]]:
-    """For each column of `targets`, a probe for each of `folds.held_out`, from one pass."""
-    offsets = targets.mean(axis=0)
-    summary = summarise(features, folds, targets - offsets)
-
-    def path(held_out: HeldOut) -> _Path:
-        system = summary.system(held_out)
-        weights = system.ridge(penalties)
-        affine = system.scaler.affine(weights, system.target_means, features.origin)
-        errors = {fold: summary.squared_errors(fold, *affine) for fold in held_out}
-        fits = system.scaler, weights, system.target_means + offsets
-        return _Path(errors, fits if len(held_out) <= 1 else ())
-
+    features: Features,
+    folds: Folds,
+    numbers: Sequence[int],
+    penalties: Sequence[float],
+    nested: bool,
+    effort: Effort,
+) -> dict[int, list[Probe]]:
+    """For each of these of the features' truths, a probe for each of `folds.held_out`."""
+    if not numbers:
+        return {}
+    regressed = Regressed(numbers, [features.truths[number].mean() for number in numbers])
     trials = {
         outer: _trials(outer if nested else frozenset(), folds.count) if len(penalties) > 1 else {}
         for outer in folds.held_out
     }
-    needed = list(
-        dict.fromkeys([*trials, *(held for by in trials.values() for held in by.values())])
-    )
-    paths = dict(zip(needed, features.workers.map(path, needed), strict=True))
-    importance = _importance(folds, targets)
+    sets = list(dict.fromkeys([*trials, *(held for by in trials.values() for held in by.values())]))
+    given = features, folds, regressed, penalties, sets
+    found = iterated_paths(*given, effort) if effort.rank else direct_paths(*given)
+    paths = dict(zip(sets, found, strict=True))
+    importance = _importance(folds, regressed.centred(features.truths))
 
     def chosen(outer: HeldOut, target: int) -> Probe:
-        best = 0
+        totals = np.zeros(1)
         if judged := trials[outer]:
             errors = np.array(
                 [paths[held].errors[fold][:, target] for fold, held in judged.items()]
             )
             weights = importance[list(judged), target]
-            best = int(np.argmin(weights @ errors if weights.any() else errors.sum(axis=0)))
-        scaler, by_penalty, bias = paths[outer].fits
-        return Probe(scaler, by_penalty[best, [target]], bias[[target]], penalties[best])
+            totals = weights @ errors if weights.any() else errors.sum(axis=0)
+        best, fit = int(np.argmin(totals)), cast(Fit, paths[outer].fit)
+        coef, bias = fit.weights[best, [target]], fit.target_means + regressed.offsets
+        # A penalty that could not be judged might have been the best.
+        converged = bool(np.isfinite(totals).all() and np.isfinite(coef).all())
+        return Probe(fit.scaler, coef, bias[[target]], penalties[best], converged)
 
-    return [[chosen(outer, target) for outer in folds.held_out] for target in range(len(offsets))]
+    return {
+        number: [chosen(outer, target) for outer in folds.held_out]
+        for target, number in enumerate(numbers)
+    }
 
 
 def _trials(outer: HeldOut, count: int) -> dict[int, HeldOut]:

@@ -7,9 +7,10 @@ from dask.utils import parse_bytes
 
 from aqstore.errors import AqstoreError, listing
 from aqstore.probing.folds import LEAVE_ONE_OUT, MOST_FOLDS
+from aqstore.probing.narrowing import own_name
 from aqstore.store.manifest import Array
 from aqstore.store.reader import Store
-from aqstore.store.selection import Names, column_name, comma_parts, names
+from aqstore.store.selection import Names, comma_parts, names
 
 USUAL_TARGETS = ("score", "tier", "label")
 USUAL_GROUPS = ("word_id", "pair_id", "group")
@@ -26,13 +27,13 @@ def choose_targets(store: Store, given: Names | None) -> tuple[str, ...]:
             if candidates
             else "The store has no column to predict. Extract prompts that come with labels."
         )
-    return names([column_name(store.rows, name) for name in targets])
+    return names([own_name(store, name) for name in targets])
 
 
 def choose_group(store: Store, given: str | None) -> str | None:
     usual = (name for name in USUAL_GROUPS if name in store.manifest.columns)
     group = given or store.manifest.group or next(usual, None)
-    return group and column_name(store.rows, group)
+    return group and own_name(store, group)
 
 
 def read_penalties(given: str | float | Iterable[float] | None) -> list[float] | None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 
@@ -11,11 +12,14 @@ import pandas as pd
 
 from aqstore.console import log
 from aqstore.errors import AqstoreError, listing
+from aqstore.probing.narrowing import narrowed, own_name
 from aqstore.probing.targets import known_values
+from aqstore.probing.units import same_units
 from aqstore.store.reader import Store, open_store
 from aqstore.store.selection import Condition, Where, conditions, satisfying
 
 SPLIT = "split"
+WORD = "word"  # matches groups across stores
 # Anywhere in the name: data sets have such splits as train_sft, id_test and testset.
 TRAINING_NAME, TEST_NAME = re.compile("train", re.I), re.compile("test|eval|hold|held", re.I)
 
@@ -30,24 +34,36 @@ class Split:
 
 
 def split_rows(
-    store: Store, where: Where | None, train: Where | None, tests: Sequence[Test]
+    store: Store,
+    where: Where | None,
+    train: Where | None,
+    tests: Sequence[Test],
+    targets: Sequence[str],
+    keys: Sequence[str],
 ) -> Split:
-    """Apply --where, --train and --test, and honour a `split` column that they leave unnamed."""
-    rows = store.rows
+    """Apply --where, --train and --test, and honour a `split` column that they leave unnamed.
+
+    The stores keep only the columns that are named here, and any of the `keys` that they have.
+    """
     keeping, training_on = conditions(where), conditions(train)
+    testing_on = [_conditions_of(test) for test in tests]
+    asked = [*keeping, *training_on, *chain.from_iterable(testing_on)]
+    wanted = [*targets, *keys, SPLIT, *(own_name(store, each.column) for each in asked)]
+    wanted += [] if all(testing_on) else [WORD]
+    store = narrowed(store, wanted)
+    rows = store.rows
     kept = satisfying(rows, keeping)
     training = kept & satisfying(rows, training_on)
     chosen: dict[str, Store] = {}
-    asked = [*keeping, *training_on]
-    for test in tests:
-        if isinstance(test, Mapping) or (isinstance(test, str) and _is_condition(test)):
-            asked += (testing := conditions(test))
+    for test, testing in zip(tests, testing_on, strict=True):
+        if isinstance(test, Mapping) or testing:
             mask = kept & satisfying(rows, testing)
             chosen[" ".join(map(str, testing))] = store.filter(mask)
             if not train:
                 training &= ~mask
         else:
-            other = open_store(test)
+            other = same_units(store, open_store(test))
+            other = narrowed(other, [*wanted, *(own_name(other, name) for name in targets)])
             shared = [
                 c for c in keeping if c.column.lower() in map(str.lower, other.manifest.columns)
             ]
@@ -75,8 +91,11 @@ def split_rows(
     return Split(store.filter(training), chosen, asked=bool(tests))
 
 
-def _is_condition(test: str) -> bool:
-    return "=" in test and not Path(test).is_dir()
+def _conditions_of(test: Test) -> list[Condition]:
+    """None at all where the test set is another store."""
+    if isinstance(test, str):
+        return conditions(test) if "=" in test and not Path(test).is_dir() else []
+    return conditions(test) if isinstance(test, Mapping) else []
 
 
 def _names_split(given: Sequence[Condition]) -> bool:

@@ -1,96 +1,89 @@
-"""Share the cells among Dask's workers, within a budget of memory."""
+"""Share the cells among threads or a cluster's workers, within a budget of memory."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from dask.system import CPU_COUNT
 
-from aqstore.console import byte_size, progress
-from aqstore.errors import AqstoreError
-from aqstore.probing.cells import Cell
-from aqstore.probing.features import Resources
-from aqstore.probing.lbfgs import HISTORY
-from aqstore.probing.logistic import TEAM
-from aqstore.probing.moments import keeps_rows
-from aqstore.probing.workers import Workers
+from aqstore.console import byte_size, log
+from aqstore.probing.cells import Cell, Outcome
+from aqstore.probing.devices import CPU, choose_device, open_device
+from aqstore.probing.footprints import Method, Shape
+from aqstore.probing.plans import ROW_ALLOWANCE, Machine, Plan, plan
+from aqstore.probing.workers import Workers, blas_threads
+from aqstore.store.reader import Store
 
-TILE_BYTES = 8 * 2**20  # stays in cache between a pass's two products
+if TYPE_CHECKING:
+    from distributed import Client
 
-R = TypeVar("R")
+Scheduler: TypeAlias = "str | Client"
+Finish = Callable[[Cell, list[Outcome | None]], None]
 
 
-@dataclass(frozen=True)
-class Footprint:
-    """A cell's bytes, roughly: its layer, what it holds once, and what each worker adds."""
+class Run(Protocol):
+    """Solves cells of one shape, and calls `finish` in this process as each ends."""
 
-    layer: int
-    shared: int
-    worker: int
+    @property
+    def plan(self) -> Plan: ...
 
-    @classmethod
-    def of(cls, cell: Cell, tile_rows: int) -> "Footprint":
-        rows, width, folds = len(cell.designs[0].groups), cell.array.width, cell.designs[0].folds
-        layer, square, tile = 4 * rows * width, 8 * min(rows, width) ** 2, min(rows, tile_rows)
-        classes = max(len(design.target.classes) for design in cell.designs)
-        shared = 32 * rows * max(classes, 1)  # predictions, and their copies on the way out
-        worker = 16 * tile * width + 2 * square
-        if classes:
-            outputs = min(TEAM, folds.count + 1) * classes
-            shared += (24 * HISTORY + 100) * outputs * width + square + 5 * layer * (rows < width)
-            worker += 20 * outputs * tile
-        if not all(design.target.classes for design in cell.designs):
-            shared += 128 * folds.count * width  # each fold's weights at every penalty
-            if keeps_rows(rows, width, folds.count):
-                shared, worker = shared + 2 * layer, worker + 3 * layer
-            else:
-                worker += folds.count * square
-        return cls(layer, shared, worker)
+    def __call__(self, cells: Sequence[Cell], finish: Finish) -> None: ...
 
-    def total(self, workers: int, keep: bool) -> int:
-        return keep * self.layer + self.shared + workers * self.worker
+
+Planner = Callable[[Shape, int], Run]  # for so many cells of a shape
 
 
 @dataclass(frozen=True)
-class Sweep:
-    """`workers` take cells, and each cell is solved with `resources`."""
+class OnThreads:
+    plan: Plan
 
-    cells: Sequence[Cell]
-    workers: Workers
-    resources: Resources
+    def __call__(self, cells: Sequence[Cell], finish: Finish) -> None:
+        method, workers = self.plan.method, Workers(self.plan.at_once)
 
-    @classmethod
-    def plan(cls, cells: Sequence[Cell], memory: int) -> "Sweep":
-        """Small cells run side by side. Large ones take turns, with all the workers that fit."""
-        tile_rows, size = _fitting_tiles(cells, memory)
-        one = Workers(1)
-        side_by_side = min(CPU_COUNT, len(cells), memory // size.total(1, keep=True))
-        if side_by_side > max(1, CPU_COUNT // 4):
-            return cls(cells, one.only(side_by_side), Resources(one, tile_rows, keep=True))
-        count = min(CPU_COUNT, (memory - size.shared) // size.worker)
-        keep = size.total(count, keep=True) <= memory
-        return cls(cells, one, Resources(one.only(count), tile_rows, keep))
+        def solve(cell: Cell) -> None:
+            finish(cell, cell.problem(method.tile_rows).solve(method, workers.only(method.threads)))
 
-    def run(self, function: Callable[[Cell, Resources], R]) -> list[R]:
-        def run_one(cell: Cell) -> R:
-            result = function(cell, self.resources)
-            bar.update()
-            return result
-
-        busy = Workers(self.workers.count * self.resources.workers.count)
-        with busy.sharing_cores(), progress("Probing", len(self.cells), "layers") as bar:
-            return self.workers.map(run_one, self.cells)
+        busy = workers.count * method.threads
+        with blas_threads(CPU_COUNT // busy), open_device(method.device).in_use():
+            workers.map(solve, cells)
 
 
-def _fitting_tiles(cells: Sequence[Cell], memory: int) -> tuple[int, Footprint]:
-    """The rows in a tile, fewer than is fastest if need be, and the largest cell's size then."""
-    fastest = min(max(TILE_BYTES // (4 * max(cell.array.width for cell in cells)), 1024), 16384)
-    for tile_rows in (fastest, fastest // 4, fastest // 16, 64):
-        sizes = (Footprint.of(cell, tile_rows) for cell in cells)
-        size = max(sizes, key=lambda size: size.total(1, keep=False))
-        if size.total(1, keep=False) <= memory:
-            return tile_rows, size
-    raise AqstoreError(
-        f"Probing these activations needs {byte_size(size.total(1, keep=False))}, and --memory "
-        f"allows {byte_size(memory)}. Raise --memory, or use fewer --folds."
-    )
+@contextmanager
+def planner(
+    scheduler: "Scheduler | None", device: str | None, memory: int, held: int, stores: list[Store]
+) -> Iterator[Planner]:
+    """`held` bytes of `memory` are already taken. A cluster's workers must see the `stores`."""
+    if held > memory + ROW_ALLOWANCE:
+        log.info("The rows' labels and groups take %s, more than --memory.", byte_size(held))
+    if scheduler is not None:
+        from aqstore.probing.cluster import connect  # slow to import
+        from aqstore.probing.cluster_sweep import cluster_planner
+
+        with connect(scheduler, stores) as cluster:
+            yield cluster_planner(cluster, device, Machine(CPU_COUNT, memory, held=held))
+        return
+    if (device := choose_device(device)) != CPU:
+        log.info("Probing on %s.", device)
+    machine = Machine(CPU_COUNT, memory, device, open_device(device).free_memory(), held)
+    yield lambda shape, count: OnThreads(plan(shape, count, machine))
+
+
+def plan_sweep(cells: Sequence[Cell], plan_for: Planner) -> list[tuple[Run, list[Cell]]]:
+    """Cells of each shape, with how they will be run. Fails now if any cannot be."""
+    by_shape: dict[Shape, list[Cell]] = {}
+    for cell in cells:
+        by_shape.setdefault(cell.shape, []).append(cell)
+    runs = [(plan_for(shape, len(alike)), alike) for shape, alike in by_shape.items()]
+    for run, alike in runs:
+        _tell_of_slow_solvers(alike[0].shape, run.plan.method)
+    return runs
+
+
+def _tell_of_slow_solvers(shape: Shape, method: Method) -> None:
+    efforts = {"ridge": method.ridge, "logistic regression": method.logistic}
+    if slow := [name for name, effort in efforts.items() if effort.rank]:
+        log.info(
+            f"The moments of {shape.width:,} features do not fit in memory, so "
+            f"{' and '.join(slow)} will make more passes over the data. More --memory is faster."
+        )

@@ -1,68 +1,95 @@
 """One training set's z-scored normal equations, in features (primal) or in rows (dual)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from aqstore.probing import linalg
-from aqstore.probing.probes import Scaler
+from aqstore.probing.devices import Device, Tensor
+from aqstore.probing.footprints import SLAB
+from aqstore.probing.scales import Scaler, inverse_scale
 
 
 @dataclass(frozen=True)
-class Primal:
-    """With `Z` the z-scores and `Y` the centred targets: `gram` is ZᵀZ and `cross` is YᵀZ.
+class Fit:
+    """A training set's ridge `weights` (penalty, target, feature). NaN marks a failed solve."""
 
-    Solving overwrites `gram`, so a system serves once.
+    scaler: Scaler
+    weights: np.ndarray
+    target_means: np.ndarray
+
+    def affine(self, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.scaler.affine(self.weights, self.target_means, origin)
+
+
+@dataclass(frozen=True)
+class Path:
+    """One training set's summed squared errors on each fold it held out, by (penalty, target)."""
+
+    errors: dict[int, np.ndarray]
+    fit: Fit | None
+
+    @classmethod
+    def of(cls, errors: dict[int, np.ndarray], fit: Fit) -> "Path":
+        """An inner set's fit is let go: it only served to choose a penalty."""
+        return cls(errors, fit if len(errors) <= 1 else None)
+
+
+def primal(
+    parts: Sequence[Tensor], origin: np.ndarray, penalties: Sequence[float], device: Device
+) -> Fit:
+    """From the moments of the set's parts: AᵀA, where A's columns are features, targets and 1.
+
+    They are added up, not taken from a total, so held-out rows leave no rounding behind.
     """
-
-    scaler: Scaler
-    target_means: np.ndarray
-    gram: np.ndarray
-    cross: np.ndarray
-
-    @classmethod
-    def of(cls, parts: Sequence[np.ndarray], origin: np.ndarray) -> "Primal":
-        """From the moments of the set's parts: AᵀA, where A's columns are features, targets, 1.
-
-        They are added up, not taken from a total, so held-out rows leave no rounding behind.
-        """
-        width = len(origin)
-        gram = np.array(parts[0][:width, :width], order="F")
-        for part in parts[1:]:
-            gram += part[:width, :width]
-        border = np.sum([part[width:] for part in parts], axis=0)
-        rows = border[-1, -1]
-        mean, target_means = border[-1, :width] / rows, border[-1, width:-1] / rows
-        scaler = Scaler.of(origin, mean, gram.diagonal() / rows)
-        scaler.standardise(gram, mean, rows)
-        cross = (border[:-1, :width] - rows * np.outer(target_means, mean)) * scaler.inverse_scale
-        return cls(scaler, target_means, gram, cross)
-
-    def ridge(self, penalties: Sequence[float]) -> np.ndarray:
-        """Weights (penalty, target, feature)."""
-        return linalg.solve_shifted(self.gram, self.cross, penalties)
+    width = len(origin)
+    gram = device.symmetric(width)
+    for part in parts:
+        gram += part[:width, :width]
+    border = device.host(sum(part[width:] for part in parts))
+    rows = border[-1, -1]
+    mean, target_means = border[-1, :width] / rows, border[-1, width:-1] / rows
+    scaler = Scaler.of(origin, mean, device.host(gram.diagonal()) / rows)
+    scaler.standardise(gram, mean, rows, device)
+    cross = (border[:-1, :width] - rows * np.outer(target_means, mean)) * scaler.inverse_scale
+    weights = device.solve_shifted(gram, device.put(cross), penalties)
+    return Fit(scaler, device.host(weights), target_means)
 
 
-@dataclass(frozen=True)
-class Dual:
-    """The same from `Z` and `Y` themselves, which is cheaper with fewer rows than features."""
+def dual(
+    values: Tensor,
+    training: np.ndarray,
+    targets: np.ndarray,
+    origin: np.ndarray,
+    penalties: Sequence[float],
+    device: Device,
+) -> Fit:
+    """From the `training` rows themselves, which is cheaper with fewer rows than features."""
+    rows, places = len(training), device.put(training)
+    found = device.empty((2 + len(penalties) * targets.shape[1], len(origin)))
+    means, inverse_scales, weights = found[0], found[1], found[2:]
 
-    scaler: Scaler
-    target_means: np.ndarray
-    z: np.ndarray
-    centred: np.ndarray
+    def slabs() -> Iterator[tuple[slice, Tensor]]:
+        """A few features at a time, so that the layer is never whole in float64."""
+        for start in range(0, len(origin), SLAB):
+            span = slice(start, start + SLAB)
+            yield span, device.double(values[places, span])
 
-    @classmethod
-    def of(cls, values: np.ndarray, targets: np.ndarray, origin: np.ndarray) -> "Dual":
-        z = values.astype(np.float64)
-        mean, target_means = z.mean(axis=0), targets.mean(axis=0)
-        scaler = Scaler.of(origin, mean, np.einsum("ij,ij->j", z, z) / len(z))
-        z -= mean
-        z *= scaler.inverse_scale
-        return cls(scaler, target_means, z, targets - target_means)
+    kernel = device.symmetric(rows)
+    for span, z in slabs():
+        means[span] = z.mean(axis=0)
+        mean_square = device.xp.einsum("ij,ij->j", z, z) / rows
+        inverse_scales[span] = inverse_scale(means[span], mean_square)
+        z -= means[span]
+        z *= inverse_scales[span]
+        device.add_gram(kernel, z.T)
+    target_means = targets[training].mean(axis=0)
+    centred = device.put((targets[training] - target_means).T)
+    duals = device.solve_shifted(kernel, centred, penalties).reshape(-1, rows)
+    for span, z in slabs():
+        z -= means[span]
+        weights[:, span] = duals @ z * inverse_scales[span]
 
-    def ridge(self, penalties: Sequence[float]) -> np.ndarray:
-        kernel = linalg.add_gram(linalg.symmetric(len(self.z)), self.z.T)
-        duals = linalg.solve_shifted(kernel, self.centred.T, penalties)
-        return (duals.reshape(-1, len(self.z)) @ self.z).reshape(*duals.shape[:2], -1)
+    found = device.host(found)
+    shape = len(penalties), targets.shape[1], len(origin)
+    return Fit(Scaler(origin + found[0], found[1]), found[2:].reshape(shape), target_means)

@@ -1,4 +1,4 @@
-"""The one place where work is handed to Dask."""
+"""The threads of one process."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -9,7 +9,6 @@ from threading import Event
 from typing import TypeVar
 
 import dask.threaded
-from dask.system import CPU_COUNT
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
@@ -48,11 +47,12 @@ class Workers:
             items[len(items) * n // count : len(items) * (n + 1) // count] for n in range(count)
         ]
 
-    @contextmanager
-    def sharing_cores(self) -> Iterator[None]:
-        """Dask does not limit BLAS, whose threads would fight its own."""
-        with _thread_pools().limit(limits=max(1, CPU_COUNT // self.count), user_api="blas"):
-            yield
+
+@contextmanager
+def blas_threads(count: int) -> Iterator[None]:
+    """Dask does not limit BLAS, whose threads would fight its own."""
+    with _thread_pools().limit(limits=max(1, count), user_api="blas"):
+        yield
 
 
 _thread_pools = cache(ThreadpoolController)  # finding the libraries takes tens of milliseconds

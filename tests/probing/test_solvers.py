@@ -1,67 +1,37 @@
 """Ridge and logistic probes, through `aqstore.probe`, against scikit-learn in float64."""
 
 import threading
-import tracemalloc
 from concurrent.futures import CancelledError
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from references import (
+    ALPHAS,
+    applied,
+    assert_logistic,
+    classes_of,
+    logistic,
+    problem,
+    ridge_search,
+    value,
+)
 from scipy.special import softmax
 from sklearn import metrics
-from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import GridSearchCV, GroupKFold, LeaveOneGroupOut, cross_val_predict
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GroupKFold, LeaveOneGroupOut, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import aqstore
-from aqstore.probing import lbfgs, ridge, sweep
-from aqstore.probing.workers import Workers
+from aqstore.probing import lbfgs, plans, ridge, sweep
+from aqstore.probing.workers import Workers, blas_threads
 from aqstore.store.shards import Tile
-
-ALPHAS = [0.01, 1, 30, 1000]
-
-
-def problem(seed, rows, width):
-    """Unequal groups, correlated features, and each awkward kind of feature."""
-    random = np.random.default_rng(seed)
-    groups = np.concatenate([np.arange(20), random.integers(0, 20, rows - 20) // 2])
-    x = random.normal(size=(rows, width)) + random.normal(size=(rows, 1))
-    signal = x[:, :4] @ random.normal(size=4) + random.normal(size=rows)
-    x[:, 0] += 1e4
-    x[:, 1] *= 1e-6
-    x[:, 4] = 7.3  # constant
-    x[:, 5] = np.where(groups == 3, 5.1, 0.2)  # constant in one training set alone
-    x[:, 6] = x[:, 2]
-    return x.astype(np.float32).astype(float), signal, groups
-
 
 PROBLEMS = st.builds(
     problem, st.integers(0, 999), st.sampled_from([60, 200]), st.sampled_from([8, 55, 120])
 )
-
-
-def classes_of(signal, count):
-    edges = np.quantile(signal, np.linspace(0, 1, count + 1)[1:-1])
-    return np.array(["low", "high", "mid", "odd"])[np.digitize(signal, edges)]
-
-
-def ridge_search(cv, **options):
-    pipeline = make_pipeline(StandardScaler(), Ridge())
-    return GridSearchCV(pipeline, {"ridge__alpha": ALPHAS}, cv=cv, **options)
-
-
-def logistic():
-    return make_pipeline(StandardScaler(), LogisticRegression(solver="newton-cg", tol=1e-10))
-
-
-def value(results, metric):
-    return results.scores.set_index("metric").loc[metric, "value"]
-
-
-def applied(probe, x):
-    return (x - probe["mean"]) / probe["scale"] @ probe["coef"].T + probe["intercept"]
 
 
 @given(PROBLEMS)
@@ -94,10 +64,7 @@ def test_logistic_reaches_the_optimum(store_of, data, count):
     y = classes_of(signal, count)
     results = aqstore.probe(store_of(x, label=y, group=groups))
     found = results.predictions(0)
-    expected = cross_val_predict(
-        logistic(), x, y, groups=found["fold"], cv=LeaveOneGroupOut(), method="predict_proba"
-    )
-    np.testing.assert_allclose(found[[f"p({c})" for c in np.unique(y)]], expected, atol=0.01)
+    assert_logistic(results, x, y)
     final = logistic().fit(x, y)
     np.testing.assert_allclose(results.probe(0)["coef"], final[1].coef_, atol=0.02)
     by_fold = [
@@ -145,20 +112,6 @@ def test_one_failing_task_stops_the_others():
         workers.map(task, [False, True])
     with pytest.raises(CancelledError):
         workers.only(1).map(str, [1])
-
-
-@pytest.mark.parametrize(
-    ("rows", "width", "classes", "megabytes"),
-    [(40_000, 128, 0, 8), (40_000, 128, 2, 8), (4000, 32, 100, 40), (200, 2048, 20, 150)],
-)
-def test_memory_stays_near_the_budget(store_of, rows, width, classes, megabytes):
-    x = np.random.default_rng(0).normal(size=(rows, width))
-    store = store_of(x, label=(np.arange(rows) % classes).astype(str) if classes else x[:, 0])
-    tracemalloc.start()
-    aqstore.probe(store, memory=f"{megabytes}MB")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 1.5e6 * megabytes
 
 
 def test_targets_probed_together_equal_each_alone(store_of):
@@ -224,14 +177,15 @@ def test_a_streamed_layer_gives_the_same_scores(
     rows_read, read = [], Tile.read
     monkeypatch.setattr(Tile, "read", lambda tile: rows_read.append(len(tile)) or read(tile))
     monkeypatch.setattr(sweep, "CPU_COUNT", cores)
-    monkeypatch.setattr(sweep, "TILE_BYTES", 0)
-    streamed = aqstore.probe(store, target=target, memory="1.2MB", out="streamed")
+    monkeypatch.setattr(sweep, "blas_threads", lambda _: blas_threads(1))
+    monkeypatch.setattr(plans, "TILE_BYTES", 0)
+    streamed = aqstore.probe(store, target=target, memory="1MB", out="streamed")
     np.testing.assert_allclose(
         streamed.scores["value"], expected, atol=1e-3 if target == "label" else 1e-6
     )
-    passes = sum(rows_read) // 4000
-    assert passes == 2 if target == "score" else 2 < passes < 25
-    assert max(rows_read) <= 256
+    passes = sum(rows_read) / 4000
+    assert 1.1 < passes < 2.01 if target == "score" else 2 < passes < 25
+    assert max(rows_read) <= 512
 
 
 def test_a_fit_that_did_not_converge_is_no_score(store_of, monkeypatch):

@@ -198,8 +198,9 @@ def test_results_reopen_and_know_when_they_are_stale(store_of):
     with pytest.raises(AqstoreError, match="Give `target` one of score, tier"):
         opened.probe(0)
     assert not opened.stale
+    rows = store.rows
     shutil.rmtree(store.path)
-    aqstore.from_arrays(-X[None], store.rows, store.path, pool="last")
+    aqstore.from_arrays(-X[None], rows, store.path, pool="last")
     assert opened.stale
 
 

@@ -1,0 +1,130 @@
+"""The ways to solve a cell, and the memory that each takes. The tests hold the solvers to it."""
+
+from dataclasses import dataclass
+
+from aqstore.probing.devices import CPU
+from aqstore.probing.lbfgs import HISTORY
+
+SLAB = 512  # features of a collected layer that are in float64 at once
+
+
+def keeps_rows(rows: int, width: int, folds: int) -> bool:
+    """Rows beat moments where the dual is smaller, or where folds are many and each is small."""
+    return rows < width or (folds > 10 and rows < folds * width)
+
+
+@dataclass(frozen=True)
+class Effort:
+    """`team` fits share each pass. With a `rank`, a sketch stands in for the square of moments."""
+
+    team: int
+    rank: int = 0
+
+
+@dataclass(frozen=True)
+class Method:
+    """How one process works on one cell. `kept` bytes of the layer stay between passes."""
+
+    ridge: Effort
+    logistic: Effort
+    tile_rows: int
+    threads: int = 1
+    kept: int = 0
+    device: str = CPU
+
+
+@dataclass(frozen=True)
+class Need:
+    """Bytes on the host, and bytes on the device, which may be the host too."""
+
+    host: float
+    device: float
+
+    def __add__(self, other: "Need") -> "Need":
+        return Need(self.host + other.host, self.device + other.device)
+
+    def __mul__(self, count: float) -> "Need":
+        return Need(self.host * count, self.device * count)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """All of a cell that decides its size."""
+
+    rows: int
+    width: int
+    folds: int
+    solutions: int  # of ridge, for each training set: penalties × targets
+    classes: int  # the most of any target
+    outputs: int  # of all the targets' probes
+    predictions: int  # numbers, over all targets and scored rows
+
+    @property
+    def layer(self) -> int:
+        return 4 * self.rows * self.width
+
+    @property
+    def scoring(self) -> int:
+        """Predictions, and their copies on the way to scores."""
+        return 16 * self.predictions + 48 * self.rows
+
+    @property
+    def _square(self) -> int:
+        return 8 * min(self.rows, self.width) ** 2
+
+    def collects(self, method: Method) -> bool:
+        """Whether a solver takes the whole layer into one process."""
+        ridge = self.solutions and keeps_rows(self.rows, self.width, self.folds)
+        logistic = self.classes and self.rows < self.width
+        return bool((ridge and not method.ridge.rank) or (logistic and not method.logistic.rank))
+
+    def ridge(self, method: Method) -> Need:
+        if not self.solutions:
+            return self._reading(method, 0)
+        vector, effort, threads = 8 * self.width, method.ridge, method.threads
+        fits = Need((self.folds + 1 + 6 * threads) * (self.solutions + 2) * vector, 0)
+        if effort.rank:
+            together = min(effort.team, self.folds * (self.folds + 1) // 2 + 1) * self.solutions
+            state = Need((4 * together + effort.team * self._rank(effort)) * vector, 0)
+            return fits + state + self._products(method, max(together, self._rank(effort)))
+        factors = 0 if method.device == CPU else 2  # torch does not factorise in place
+        if keeps_rows(self.rows, self.width, self.folds):
+            squares = 1 + factors + (self.rows >= self.width)
+            each = squares * self._square + 20 * self.rows * min(SLAB, self.width)
+            return fits + Need(0, self.layer + threads * each) + self._reading(method, 0)
+        each = (self.folds + 1 + factors) * self._square
+        return fits + Need(0, threads * each) + self._reading(method, 0)
+
+    def logistic(self, method: Method) -> Need:
+        if not self.classes:
+            return self._reading(method, 0)
+        vector, effort, threads = 8 * self.width, method.logistic, method.threads
+        teams = threads if self.rows <= method.tile_rows else 1
+        outputs = min(effort.team, self.folds + 1) * self.classes
+        searches = min(effort.team * teams, self.folds + 1) * (self.classes - 1)
+        state = Need((3 * HISTORY + 16) * searches * vector, 3 * threads * outputs * vector)
+        if effort.rank:
+            rank = self._rank(effort)
+            return state + Need(rank * vector, 0) + self._products(method, max(rank, 2 * outputs))
+        squares = Need(0, (1.5 * threads + 1.5) * self._square)
+        if self.rows < self.width:
+            squares = Need(0, 2 * self.layer + 3 * self._square)
+        return state + squares + self._reading(method, 2 * outputs)
+
+    def _rank(self, effort: Effort) -> int:
+        return min(effort.rank, self.rows, self.width)
+
+    def _products(self, method: Method, vectors: int) -> Need:
+        """A pass that multiplies so many vectors by ZᵀZ."""
+        size = 8 * self.width * vectors
+        copies = 2 * method.threads + (method.device != CPU)
+        return Need(2 * size, copies * size) + self._reading(method, vectors)
+
+    def _reading(self, method: Method, outputs: int) -> Need:
+        """What any pass takes, with so many outputs for each row of a tile."""
+        rows = min(self.rows, method.tile_rows)
+        tile = 4 * rows * self.width
+        probes = 8 * self.width * (self.folds + 1) * (self.outputs + 2)
+        staged = 0 if method.device == CPU else tile
+        each = Need(staged, 4 * tile + 16 * rows * (outputs + 3 * self.outputs) + probes)
+        return each * method.threads + Need(self.scoring + 3 * probes, 0)

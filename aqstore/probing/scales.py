@@ -1,0 +1,89 @@
+"""Z-scoring: each training set has its own means and scales, and no row is ever rewritten."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from aqstore.probing.devices import Device, Tensor
+from aqstore.probing.lanes import Part
+
+
+def inverse_scale(mean: Tensor, mean_square: Tensor) -> Tensor:
+    """One over the standard deviation, or 0 for a constant feature."""
+    variance = mean_square - mean**2
+    varies = variance > 1e-12 * mean_square  # below that, the subtraction left only rounding
+    return varies / (variance * varies + ~varies) ** 0.5
+
+
+@dataclass(frozen=True)
+class Scaler:
+    mean: np.ndarray
+    inverse_scale: np.ndarray
+
+    @classmethod
+    def of(cls, origin: np.ndarray, mean: np.ndarray, mean_square: np.ndarray) -> "Scaler":
+        """From the means of values measured from `origin`, and of their squares."""
+        return cls(origin + mean, inverse_scale(mean, mean_square))
+
+    def standardise(self, gram: Tensor, mean: np.ndarray, rows: float, device: Device) -> Tensor:
+        """Turn XᵀX, of so many rows with this mean, into ZᵀZ in place."""
+        device.add_gram(gram, device.put(mean[None]), -rows)
+        inverse = device.put(self.inverse_scale)
+        gram *= inverse
+        gram *= inverse[:, None]
+        return gram
+
+    def affine(
+        self, weights: np.ndarray, bias: np.ndarray | float, origin: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Weights and bias on z-scores, restated for values measured from `origin`."""
+        slopes = weights * self.inverse_scale
+        return slopes, bias - slopes @ (self.mean - origin)
+
+
+@dataclass(frozen=True)
+class Regressed:
+    """Which of a layer's truths ridge predicts, and the means that they are measured from."""
+
+    numbers: Sequence[int] = ()
+    offsets: Sequence[float] = ()
+
+    def centred(self, truths: Sequence[np.ndarray]) -> np.ndarray:
+        """(row, target)."""
+        chosen = np.array([truths[number] for number in self.numbers]).reshape(-1, len(truths[0]))
+        return chosen.T - self.offsets
+
+
+@dataclass(frozen=True)
+class Scales:
+    """For each fold, in float64: the sums of the squared values, of the values, and of their
+    products with each regressed target."""
+
+    origin: np.ndarray
+    counts: np.ndarray  # (fold,)
+    sums: np.ndarray  # (fold, 2 + target, feature)
+
+    @staticmethod
+    def add(
+        sums: Tensor, part: Part, values: Tensor, regressed: Regressed, device: Device
+    ) -> Tensor:
+        """Add a tile to `sums`. Returns the sums of its own squares."""
+        amounts = np.vstack([np.ones(len(values)), regressed.centred(part.truths).T])
+        total = device.zeros(values.shape[1])
+        for fold, places in part.by_fold():
+            mine = device.double(values[device.put(places)])
+            squares = device.xp.einsum("ij,ij->j", mine, mine)
+            total += squares
+            sums[fold, 0] += squares
+            sums[fold, 1:] += device.put(amounts[:, places]) @ mine
+        return total
+
+    def means(self, held_out: Collection[int]) -> tuple[int, np.ndarray]:
+        """A training set's rows, and its `sums` over that."""
+        rows = np.delete(self.counts, list(held_out)).sum()
+        return rows, np.delete(self.sums, list(held_out), axis=0).sum(axis=0) / rows
+
+    def scaler(self, held_out: Collection[int]) -> Scaler:
+        _, (mean_square, mean, *_) = self.means(held_out)
+        return Scaler.of(self.origin, mean, mean_square)
