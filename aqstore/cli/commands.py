@@ -108,7 +108,7 @@ def extract(dry_run: bool, **options: Any) -> None:
 @click.option("--controls/--no-controls", default=True, help="Show chance beside the scores.")
 @click.option("--memory", metavar="SIZE", help="For each process. [default: 4GB]")
 @click.option("--scheduler", metavar="ADDRESS", help="A Dask cluster. [default: threads]")
-@click.option("--device", help="Such as cpu or cuda:1. [default: a GPU where there is one]")
+@_device
 @click.option("--out", metavar="RESULTS", help="[default: a folder under results/]")
 @_json
 def probe(as_json: bool, **options: Any) -> None:

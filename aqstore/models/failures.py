@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import torch
 import transformers
 from huggingface_hub import errors as hub
 
@@ -51,6 +52,8 @@ def _reason(name: str, error: BaseException) -> str:
             "there is no such folder, it is not in the cache, and the Hub cannot be reached. Check "
             "the spelling and the connection, or fetch it elsewhere with `hf download`."
         )
+    if caused_by(torch.OutOfMemoryError):
+        return "the GPU ran out of memory. Give a lower --memory, and fewer weights will be held."
     if "trust_remote_code" in str(error):
         return "it brings its own Python code. Read that code, then add --trust-remote-code."
     return f"{(str(error).strip() or repr(error)).splitlines()[0]} Check its files."

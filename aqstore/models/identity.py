@@ -12,6 +12,7 @@ from accelerate.utils import align_module_device
 from torch import nn
 from transformers import PreTrainedModel
 
+from aqstore.console import byte_size, log
 from aqstore.models.hooks import has_own_hooks
 
 WEIGHT_FILES = ("*.safetensors", "pytorch_model*.bin")
@@ -19,6 +20,7 @@ WEIGHT_FILES = ("*.safetensors", "pytorch_model*.bin")
 SAMPLE_TEXTS = ["Naïve  TOKENS, 1234.5\n模型's", " a space first "]
 # What PEFT keeps beside its layers' weights.
 ADAPTER_SETTINGS = ("scaling", "active_adapters", "disable_adapters", "merged_adapters")
+QUIET_BYTES = 2 * 10**9
 LINE_WORDS = 1021  # a prime, so that lines do not keep step with a matrix's rows
 
 
@@ -31,11 +33,14 @@ def tokenizer_digest(tokenizer: Any) -> str:
 
 
 def folder_digest(folder: Path, with_code: bool) -> str:
+    patterns = ("config.json", "adapter_config.json", *WEIGHT_FILES, *["*.py"] * with_code)
+    paths = [path for pattern in patterns for path in sorted(folder.glob(pattern))]
+    if (size := sum(path.stat().st_size for path in paths)) > QUIET_BYTES:
+        log.info("Reading the model's %s once, to identify it.", byte_size(size))
     digest = xxhash.xxh3_128()
-    for pattern in ("config.json", "adapter_config.json", *WEIGHT_FILES, *["*.py"] * with_code):
-        for path in sorted(folder.glob(pattern)):
-            with path.open("rb") as file:
-                hashlib.file_digest(file, lambda: digest)
+    for path in paths:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
     return f"files:{digest.hexdigest()}"
 
 

@@ -52,7 +52,8 @@ def choose_placement(checkpoint: Checkpoint, depth: int, longest: int, room: Roo
     """Where the first `depth` blocks will run prompts of up to `longest` tokens."""
     whole = outline(checkpoint, room.dtype, depth)
     model = anatomy.text_model(whole)
-    sizes = Sizes.of(model, depth, Costs.of(model, room.device))
+    saved = checkpoint.config.dtype or torch.float32
+    sizes = Sizes.of(model, depth, Costs.of(model, room.device), saved)  # type: ignore[arg-type]
     if not isinstance(checkpoint.source, str):
         placement = resident(sizes, longest, room, sizes.total * _must_convert(model, room))
         # Someone's hooks may carry a value from one block to another, a pass at a time.

@@ -30,9 +30,10 @@ class Sizes:
     rest: int
     tensor: int  # the largest in a block
     costs: Costs
+    conversion: float  # bytes in the checkpoint for each of these; 0 if they are used as saved
 
     @classmethod
-    def of(cls, model: PreTrainedModel, depth: int, costs: Costs) -> "Sizes":
+    def of(cls, model: PreTrainedModel, depth: int, costs: Costs, saved: torch.dtype) -> "Sizes":
         def size(module: nn.Module) -> int:
             return sum(weight.nbytes for weight in module.parameters())
 
@@ -43,6 +44,7 @@ class Sizes:
             rest=size(model) - size(stack) - embedding,
             tensor=max(weight.nbytes for weight in stack.parameters()),
             costs=costs,
+            conversion=(saved != model.dtype) * saved.itemsize / model.dtype.itemsize,
         )
 
     @property
@@ -97,14 +99,18 @@ class Room:
 def place(model: PreTrainedModel, sizes: Sizes, longest: int, room: Room) -> Placement:
     """The fastest placement that leaves room to run a prompt of `longest` tokens."""
     budget, costs = room.on(room.device), sizes.costs
-    # Batches under an eighth of the usual size would cost more time than streaming does.
-    work = max(costs.bytes(1, longest), costs.full_batch(longest) // 8)
-    if sizes.total + work <= budget:
+    full = costs.full_batch(longest)
+    if room.device == CPU:
+        # Loading maps the files beside their converted copy, which counts against a cap.
+        needed = max(full, int(sizes.conversion * sizes.total) if room.cap else 0)
+    else:
+        needed = max(costs.bytes(1, longest), full // 8)  # smaller batches cost more than streaming
+    if sizes.total + needed <= budget:
         return resident(sizes, longest, room, sizes.total)
-    if device_map := _spread(model, room, max(work, costs.full_batch(longest))):
-        work, waiting = max(work, costs.full_batch(longest)), _waiting(room, 0)
+    if device_map := _spread(model, room, full):
+        waiting = _waiting(room, 0)
         return Placement(
-            "spread", room.device, room.dtype, sizes.total, work, 0, waiting, device_map=device_map
+            "spread", room.device, room.dtype, sizes.total, full, 0, waiting, device_map=device_map
         )
     return _streamed(sizes, longest, room)
 

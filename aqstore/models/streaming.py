@@ -89,7 +89,7 @@ class StreamedEngine(Engine):
     def _load(self, module: nn.Module, names: list[str]) -> Tensors:
         blank, cuda = module.state_dict(), self.device.type == "cuda"
         stream = side_stream(self.device, "weights") if cuda else None
-        with torch.cuda.stream(stream):
+        with torch.cuda.stream(stream) if stream else nullcontext():
             # A copy even where nothing changes, so that the disk is read now and on this thread.
             loaded = {
                 name: to_device(saved, self.device).to(blank[name].dtype, copy=not cuda)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import safe_open
 from transformers import PreTrainedModel
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import (
@@ -37,7 +38,7 @@ class Weights:
         self._converters = {key: entry for entry in converters for key in entry.source_patterns}
         self._sources: dict[str, list[_Source]] = defaultdict(list)
         wanted = model.state_dict()
-        keys = {key: file for file in files for key in load_state_dict(file)}
+        keys = {key: file for file in files for key in load_state_dict(file, "meta")}
         for key in sorted(keys, key=dot_natural_key):
             for tables in ((renamings, converters), ([], [])):
                 name, pattern = rename_source_key(key, *tables, model.base_model_prefix, wanted)
@@ -65,4 +66,7 @@ class Weights:
 
 
 def _mapped(source: _Source) -> torch.Tensor:
-    return load_state_dict(source.file)[source.key]
+    if source.file.suffix != ".safetensors":
+        return load_state_dict(source.file)[source.key]
+    with safe_open(source.file, "pt") as file:
+        return file.get_tensor(source.key)

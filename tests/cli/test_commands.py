@@ -1,3 +1,4 @@
+import inspect
 import json
 import subprocess
 import sys
@@ -99,3 +100,18 @@ def test_help_imports_nothing_heavy():
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "extract" in result.stdout
     assert "numpy" not in result.stderr
+
+
+def test_a_dry_run_prints_the_plan_and_its_costs():
+    Path("mine.txt").write_text("the work was good\nthe work was bad\n")
+    options = ["--model", tiny.saved("tiny"), "--dataset", "mine.txt", "--device", "cpu"]
+    printed = run("extract", *options, "--site", "heads", "--pool", "last", "--dry-run").stdout
+    for expected in ("resident on cpu", "2 rows of 10 tokens", "6 tokens", "in 4 heads", "768B"):
+        assert expected in printed
+    assert not Path("stores").exists()
+
+
+def test_every_option_of_the_library_is_a_flag():
+    flags = {option.name for option in main.commands["extract"].params}
+    arguments = set(inspect.signature(aqstore.extract).parameters)
+    assert flags ^ arguments == {"dry_run", "tokenizer", "ranks"}

@@ -31,6 +31,7 @@ def placed(device, dtype, free, cap=None, others=(), depth=32, longest=512):
         (GPUS[0], torch.bfloat16, 15 * GB, None, GPUS[1:], "spread"),
         (GPUS[0], torch.float32, 14 * GB, None, GPUS[1:2], "streamed"),
         (devices.CPU, torch.float32, 100 * GB, None, [], "resident"),
+        (devices.CPU, torch.float32, 100 * GB, 35 * GB, [], "streamed"),
         (devices.CPU, torch.float32, 12 * GB, None, [], "streamed"),
         (devices.CPU, torch.float32, 12 * GB, 2 * GB, [], "streamed"),
     ],

@@ -32,6 +32,14 @@ def test_every_vector_is_within_tolerance(name, said):
     assert "pythia" in name or "Self-check" not in said()
 
 
+def test_real_weights_under_a_tenth_of_their_size(said):
+    name, texts = MODELS[-1], load_prompts().texts[::97]
+    store = aqstore.extract(name, texts, memory="50MB", device="cpu")
+    assert "streamed block by block" in said()
+    model = AutoModel.from_pretrained(name, dtype=torch.float32)
+    assert tiny.worst_distance(store, model, AutoTokenizer.from_pretrained(name)) < 1e-4
+
+
 @pytest.mark.parametrize("name", [MODELS[0], MODELS[1], MODELS[3]])
 def test_word_pool_takes_all_of_a_words_sub_tokens(name):
     tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name)
