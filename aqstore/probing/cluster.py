@@ -1,12 +1,13 @@
 """A connection to a dask.distributed cluster, on which every wait ends: in a result or an error."""
 
 import concurrent.futures
+import logging
 import pickle
 import time
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -139,7 +140,11 @@ def connect(scheduler: str | Client, stores: list[Store]) -> Iterator[Cluster]:
                 "Workers keep dying on the same task, most likely for want of memory. Lower "
                 f"--memory or give them more, and {AGAIN}."
             ) from error
-        except (CommClosedError, CancelledError, ClosedClientError) as error:
+        except (OSError, CancelledError, ClosedClientError) as error:
+            if client.status == "running" and not isinstance(
+                error, CommClosedError | CancelledError
+            ):
+                raise
             raise AqstoreError(
                 f"Lost the scheduler at {cluster.address}. Start it anew, and {AGAIN}."
             ) from error
@@ -160,5 +165,14 @@ def _dial(address: str) -> Iterator[Client]:
             f"No Dask scheduler answers at '{address}'. Give --scheduler the address that "
             "`dask scheduler` printed, such as tcp://node1:8786."
         ) from error
-    with closing(client):
+    with ExitStack() as stack:
+        # Dask logs tracebacks on losing its scheduler, and `connect` says it better.
+        for logger in map(logging.getLogger, ["distributed.client", "distributed.batched"]):
+            logger.addFilter(_has_no_traceback)
+            stack.callback(logger.removeFilter, _has_no_traceback)
+        stack.callback(client.close)
         yield client
+
+
+def _has_no_traceback(record: logging.LogRecord) -> bool:
+    return not record.exc_info

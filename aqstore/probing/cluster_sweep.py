@@ -1,19 +1,20 @@
 """Two ways to use a cluster: a cell for each worker, or each cell's rows spread over them all."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from distributed import Future
 
 from aqstore.console import log
+from aqstore.errors import AqstoreError
 from aqstore.probing.cells import Cell
 from aqstore.probing.cluster import Cluster
 from aqstore.probing.devices import CPU
-from aqstore.probing.features import Scan
 from aqstore.probing.footprints import Shape
-from aqstore.probing.lanes import Lane
+from aqstore.probing.lanes import Lane, Shelf
 from aqstore.probing.plans import Machine, Plan, plan
 from aqstore.probing.remote import scan_share, work
 from aqstore.probing.sweep import Finish, Planner, Run
@@ -26,21 +27,21 @@ def cluster_planner(cluster: Cluster, device: str | None, client: Machine) -> Pl
     """Plans are for the least of the workers, since any of them may get any task."""
     found = cluster.machines(device, client.memory)
     least = replace(min(found, key=lambda m: m.memory), threads=min(m.threads for m in found))
-    if on_gpus := all(machine.device_memory for machine in found):
+    if all(machine.device_memory for machine in found):
         least = replace(least, device_memory=min(m.device_memory or 0 for m in found))
     elif not device:
         least = replace(least, device=CPU, device_memory=None)
-    kind = "GPU" if on_gpus else "CPU"
-    log.info("Probing on %s, with %d %s workers.", cluster.address, len(found), kind)
+    log.info("Probing on %s at %s. Workers: %d.", least.device, cluster.address, len(found))
 
     def choose(shape: Shape, cells: int) -> Run:
         whole = plan(shape, -(-cells // len(found)), least)
         tiles = -(-shape.rows // whole.method.tile_rows)
         crowded = cells < len(found) or whole.method.kept < shape.layer
-        if crowded and tiles > 1 < len(found) and not shape.collects(whole.method):
-            spread = plan(shape, 1, least, client)
-            if not shape.collects(spread.method):
-                return RowsOnWorkers(cluster, spread, client.threads)
+        if crowded and tiles > 1 and not shape.collects(whole.method):
+            with suppress(AqstoreError):  # that this process has no room to add up the passes
+                spread = plan(shape, 1, least, client)
+                if not shape.collects(spread.method):
+                    return RowsOnWorkers(cluster, spread, client.threads)
         return CellsOnWorkers(cluster, whole)
 
     return choose
@@ -78,25 +79,42 @@ class RowsOnWorkers:
 
     def __call__(self, cells: Sequence[Cell], finish: Finish) -> None:
         method, workers = self.plan.method, Workers(min(self.cores, CLIENT_THREADS))
+        spread = partial(_Shares, self.cluster, self.plan)
         with blas_threads(self.cores // workers.count):
             for cell in cells:
-                finish(cell, cell.problem(method.tile_rows).solve(method, workers, self._spread))
+                finish(cell, cell.problem(method.tile_rows).solve(method, workers, spread))
 
-    def _spread(self, lane: Lane) -> Scan:
-        """Each worker is sent its share once. It holds the tiles for as long as the scan lives."""
-        cluster, addresses = self.cluster, self.cluster.workers()
-        shares = {
-            address: cluster.submit(partial(replace, share), on=address)
-            for address, share in zip(addresses, lane.split(Workers(len(addresses))), strict=False)
-        }
 
-        def scan(function: Callable[[Lane], list[Any]], merge: Callable[[Any, Any], Any]) -> Any:
-            task = partial(work, cluster.ticket, self.plan, partial(scan_share, function, merge))
-            futures = [cluster.submit(task, share, on=address) for address, share in shares.items()]
-            # One at a time, as each may be as large as the moments.
-            total = cluster.result(futures.pop(0))
-            while futures:
-                total = merge(total, cluster.result(futures.pop(0)))
-            return total
+@dataclass
+class _Shares:
+    """A layer's tiles, dealt out to the workers. They hold them for as long as this lives."""
 
-        return scan
+    cluster: Cluster
+    plan: Plan
+    lane: Lane
+    addresses: list[str] = field(default_factory=list)
+    shares: list[Future] = field(default_factory=list)
+
+    def __call__(self, function: Callable[[Lane], list[Any]], merge: Callable[..., Any]) -> Any:
+        """One pass."""
+        cluster = self.cluster
+        if (alive := cluster.workers()) != self.addresses:
+            self._deal(alive)
+        task = partial(work, cluster.ticket, self.plan, partial(scan_share, function, merge))
+        futures = [
+            cluster.submit(task, share, on=address)
+            for address, share in zip(self.addresses, self.shares, strict=False)
+        ]
+        # One at a time, as each may be as large as the moments.
+        total = cluster.result(futures.pop(0))
+        while futures:
+            total = merge(total, cluster.result(futures.pop(0)))
+        return total
+
+    def _deal(self, addresses: list[str]) -> None:
+        """Again whenever a worker comes or goes, so that all have equal work."""
+        self.addresses = addresses
+        self.shares.clear()
+        lane = replace(self.lane, shelf=Shelf(self.lane.shelf.room))
+        for address, share in zip(addresses, lane.split(Workers(len(addresses))), strict=False):
+            self.shares.append(self.cluster.submit(partial(replace, share), on=address))

@@ -9,9 +9,9 @@ import torch
 
 from aqstore.errors import AqstoreError
 from aqstore.probing.devices import Device, Tensor, UnusableDeviceError
+from aqstore.probing.footprints import FACTOR_BYTES
 
-FACTOR_BYTES = 2**28  # of the matrices that are factorised together
-RESERVE = 2**29 + 3 * FACTOR_BYTES  # for those, and the workspaces of cuBLAS and cuSOLVER
+RESERVE = 2**29  # for the workspaces of cuBLAS and cuSOLVER
 USABLE = 0.8  # of the rest, as the allocator's free blocks are not all of useful sizes
 
 
@@ -91,7 +91,7 @@ class Gpu(Device):
             return None
         cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
         free = torch.cuda.mem_get_info(self.device)[0] + cached
-        if free < 1.25 * RESERVE:
+        if free < 2 * RESERVE:
             raise UnusableDeviceError(f"The GPU {self.device} is nearly full.")
         return int(USABLE * (free - RESERVE))
 

@@ -6,6 +6,7 @@ from aqstore.probing.devices import CPU
 from aqstore.probing.lbfgs import HISTORY
 
 SLAB = 512  # features of a collected layer that are in float64 at once
+FACTOR_BYTES = 2**28  # of the matrices that a GPU factorises together
 
 
 def keeps_rows(rows: int, width: int, folds: int) -> bool:
@@ -87,12 +88,15 @@ class Shape:
             together = min(effort.team, self.folds * (self.folds + 1) // 2 + 1) * self.solutions
             state = Need((4 * together + effort.team * self._rank(effort)) * vector, 0)
             return fits + state + self._products(method, max(together, self._rank(effort)))
-        factors = 0 if method.device == CPU else 2  # torch does not factorise in place
+        # torch copies a square for each penalty, and does not factorise in place.
+        together = max(self._square, min(self.solutions * self._square, FACTOR_BYTES))
+        each = self._square + 2 * together * (method.device != CPU)
         if keeps_rows(self.rows, self.width, self.folds):
-            squares = 1 + factors + (self.rows >= self.width)
-            each = squares * self._square + 20 * self.rows * min(SLAB, self.width)
+            each += self._square * (self.rows >= self.width) + 20 * self.rows * min(
+                SLAB, self.width
+            )
             return fits + Need(0, self.layer + threads * each) + self._reading(method, 0)
-        each = (self.folds + 1 + factors) * self._square
+        each += self.folds * self._square
         return fits + Need(0, threads * each) + self._reading(method, 0)
 
     def logistic(self, method: Method) -> Need:

@@ -23,7 +23,9 @@ from aqstore.probing.whitening import survey
 C = 1.0
 TOLERANCE = 1e-6  # of the objective, for each row, were every class as rare as the rarest
 STEEPEST = 1e-4  # of the gradient, for each row: scikit-learn's own test
-SKETCHED = 0.01  # of the tolerance: under a sketch, the fall still expected reads low
+# Under a sketch the fall still expected reads low, so the tolerance is stricter. It is for all wide
+# features too, or their scores would depend on whether --memory called for a sketch.
+STRICTER, WIDE = 0.01, 1024
 
 
 def _basis(classes: int) -> np.ndarray:
@@ -48,7 +50,7 @@ def fit_logistic(features: Features, folds: Folds, number: int, effort: Effort) 
     # apart, and the loss ends up far flatter than it starts.
     curvature = min(5e-4 * max(2, features.rows / features.width), 1 / max(4, classes))
     scales, whiten = survey(features, folds, 1 / (C * curvature), effort.rank)
-    tolerance = TOLERANCE * (SKETCHED if effort.rank else 1)
+    tolerance = TOLERANCE * (STRICTER if effort.rank or features.width > WIDE else 1)
 
     def fit_team(team: Sequence[HeldOut]) -> list[Probe]:
         scalers = [scales.scaler(held_out) for held_out in team]

@@ -16,9 +16,9 @@ LEAST_TILE_ROWS = 64
 ROW_ALLOWANCE = 150 * 10**6
 
 # Each from the fastest to the smallest.
-SKETCHES = [Effort(16, 256), Effort(16, 128), Effort(16, 64), Effort(6, 64), Effort(2, 32)]
-RIDGE = [Effort(1), *SKETCHES, Effort(1, 8)]
-LOGISTIC = [Effort(12), Effort(3), Effort(12, 512), *SKETCHES, Effort(1), Effort(1, 8)]
+SKETCHES = [Effort(*sizes) for sizes in [(16, 256), (16, 128), (8, 128), (8, 64), (4, 64), (2, 64)]]
+RIDGE = [Effort(1), *SKETCHES, Effort(1, 64), Effort(1, 8)]
+LOGISTIC = [Effort(12), Effort(3), Effort(12, 512), *SKETCHES, Effort(1), *RIDGE[-2:]]
 
 
 @dataclass(frozen=True)
@@ -85,8 +85,8 @@ def _best_method(shape: Shape, machine: Machine, client: Machine | None) -> Meth
 
     def best(need: Callable[[Method], Need], efforts: Sequence[Effort]) -> Effort:
         methods = [replace(least, ridge=effort, logistic=effort) for effort in efforts]
-        # Where it can, a sketch leaves half the memory for tiles and threads.
-        roomy = (m for m in methods if fits(need, m, 2 if m.ridge.rank else 1))
+        # Where it can, a sketch leaves some of the memory for larger tiles.
+        roomy = (m for m in methods if fits(need, m, 1.25 if m.ridge.rank else 1))
         smallest = min(methods, key=lambda method: need(method).host + need(method).device)
         if not fits(need, chosen := next(roomy, smallest)):
             raise _too_small(need(chosen) + allowance, machine)

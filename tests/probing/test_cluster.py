@@ -1,6 +1,7 @@
 """--scheduler, on a scheduler and workers that are processes of their own, on loopback."""
 
 import json
+import logging
 import os
 import shutil
 import socket
@@ -237,8 +238,22 @@ def test_a_killed_worker_changes_no_score(lab, store, monkeypatch, layers, momen
     assert_as_on_threads(found.scores, store, layers=layers)
 
 
+def test_a_worker_that_joins_takes_a_share_of_the_layer(shared_lab, store, monkeypatch):
+    shared_lab.kill(*shared_lab.workers[1:])
+    lab, counting = shared_lab.staff(1), ExitStack()
+    counts = []
+    on_result(
+        monkeypatch, 2, lambda: counts.append(counting.enter_context(lab.staff(2).counting_reads()))
+    )
+    options = {"layers": 0, "target": "label", "memory": "250kB"}
+    with counting:
+        found = aqstore.probe(store, scheduler=lab.client, device="cpu", **options)
+    assert [rows > 0 for rows in counts[0]] == [True, True]
+    assert_as_on_threads(found.scores, store, **options)
+
+
 def test_each_loss_of_a_cluster_is_one_error_and_keeps_finished_layers(
-    shared_lab, store, monkeypatch, said
+    shared_lab, store, monkeypatch, said, caplog
 ):
     lab = shared_lab.staff(len(shared_lab.client.nthreads()) or 1)
 
@@ -257,7 +272,9 @@ def test_each_loss_of_a_cluster_is_one_error_and_keeps_finished_layers(
 
     lab.staff(0).staff(1)
     on_result(monkeypatch, 2, lambda: lab.kill(lab.scheduler))
+    monkeypatch.setattr(logging.getLogger("distributed"), "propagate", True)
     fails("Lost the scheduler")
+    assert not [record for record in caplog.records if record.exc_info]
 
     found = aqstore.probe(store, device="cpu")
     assert "Resuming: 3 of 8 layers" in said()
