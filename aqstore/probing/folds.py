@@ -110,7 +110,8 @@ def _deal(strata: Sequence[np.ndarray], sizes: np.ndarray, count: int) -> np.nda
     totals = [0] * count
     for stratum in strata:
         loads = sorted((0, total, fold) for fold, total in enumerate(totals))
-        for group, size in zip(stratum.tolist(), sizes[stratum].tolist(), strict=True):
+        # A buffer gives Python's integers, which are quick, and one at a time, unlike a list.
+        for group, size in zip(stratum.data, sizes[stratum].data, strict=True):
             load, total, fold = loads[0]
             heapq.heapreplace(loads, (load + size, total + size, fold))
             fold_of_group[group], totals[fold] = fold, total + size

@@ -1,6 +1,7 @@
 """`probe`: from a store to a results folder."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from aqstore.probing import settings as read
 from aqstore.probing.account import account
 from aqstore.probing.cells import Cell, Outcome
 from aqstore.probing.designs import PAIR, Design, design
+from aqstore.probing.heap import release_freed_memory
 from aqstore.probing.records import target_records
 from aqstore.probing.results import RESULTS, Results
 from aqstore.probing.ridge import default_penalties
@@ -65,7 +67,10 @@ def probe(
         for array, chosen in arrays.items():
             read.require_comparable(opened, other, array, chosen)
 
-    designs = [design(split, name, task, group, named_group, folds) for name in targets]
+    designs = []
+    for name in targets:
+        designs.append(design(split, name, task, group, named_group, folds))
+        release_freed_memory(len(opened))
     for entry in designs:
         for line in account(entry.describe(), nested):
             log.info(line)
@@ -106,13 +111,8 @@ def probe(
         with writing(folder, opened.path, settings, designs) as writer:
             _sweep(runs, writer)
             found = [record for cell in cells for record in writer.records(cell)]
-            results = writer.finish(
-                [
-                    each
-                    for entry in designs
-                    for each in target_records(entry, found, select, controls)
-                ]
-            )
+            by_target = (target_records(entry, found, select, controls) for entry in designs)
+            results = writer.finish(list(chain.from_iterable(by_target)))
     log.info("Results: %s", folder)
     return results
 

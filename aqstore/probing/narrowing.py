@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import xxhash
 
+from aqstore.probing.heap import release_freed_memory
 from aqstore.store.reader import Store
 from aqstore.store.schemas import join
 from aqstore.store.selection import column_name
@@ -46,7 +47,7 @@ class _Narrow(Store):
         self._keys = np.concatenate(keys or [np.zeros(0, np.uint64)])
         self._narrow = join(parts).to_pandas()
         del parts
-        pa.default_memory_pool().release_unused()  # or the texts' pages stay with the process
+        release_freed_memory(len(self))
 
     def _read(self, table: str) -> pd.DataFrame:
         return self._narrow if table == ROWS else super()._read(table)

@@ -7,7 +7,6 @@ from itertools import chain
 from os import PathLike
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from aqstore.console import log
@@ -72,16 +71,16 @@ def split_rows(
 
     if SPLIT in rows:
         # The parts are the whole store's, so that no selection can turn test rows into training.
-        whole = known_values(store.whole.rows, SPLIT).astype("string").fillna("").to_numpy(object)
+        whole = pd.Index(known_values(store.whole.rows, SPLIT).astype("string").fillna(""))
         parts = whole[store.positions]
-        present = pd.unique(parts[kept] if _names_split(keeping) else whole).tolist()
+        present = (parts[kept] if _names_split(keeping) else whole).unique().tolist()
         trains, held = _roles(present, named=_names_split(asked))
         if not _names_split(training_on):
-            training &= np.isin(parts, trains)
+            training &= parts.isin(trains)
         if not tests:
-            masks = {part: kept & ~training & (parts == part) for part in held}
+            masks = {part: kept & ~training & parts.isin([part]) for part in held}
             chosen = {f"{SPLIT}={part}": store.filter(m) for part, m in masks.items() if m.any()}
-        if unassigned := (kept & ~training & (parts == "")).sum():
+        if unassigned := (kept & ~training & parts.isin([""])).sum():
             log.info(f"Left out {unassigned:,} rows with no `split`.")
     if not training.any():
         raise AqstoreError(

@@ -18,6 +18,7 @@ from aqstore.errors import AqstoreError
 from aqstore.probing import results
 from aqstore.probing.cells import Cell, Outcome
 from aqstore.probing.designs import Design
+from aqstore.probing.heap import release_freed_memory
 from aqstore.probing.records import cell_records
 from aqstore.store.files import commit, digest, digest_of
 from aqstore.store.layout import library_versions
@@ -73,7 +74,8 @@ class ResultsWriter:
         commit(folder, results.RUN, json.dumps(run, indent=1))
         for number, design in enumerate(designs):
             with self._replacing(results.FOLDS.format(target=number)) as path:
-                pq.write_table(_folds_table(design), path)
+                pq.write_table(_folds_table(design), path, row_group_size=GROUP_VALUES // 8)
+            release_freed_memory(len(design.groups))
 
     def recover(self, cell: Cell) -> bool:
         """Whether an earlier run finished this cell. If so, its records are taken."""

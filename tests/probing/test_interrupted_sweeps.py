@@ -18,7 +18,7 @@ LAYERS = X + np.random.default_rng(0).normal(size=(5, *X.shape))
 
 # Dies of the signal while it writes layer 2: after the predictions, and before the probe.
 DYING = """
-import os, sys
+import os, signal, sys
 from aqstore.cli import main
 from aqstore.probing import sweep, writer
 
@@ -31,6 +31,7 @@ def save_or_die(*arguments):
     save(*arguments)
 
 writer.save_file = save_or_die
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 main(["probe", sys.argv[1], "--out", "run"])
 """
 

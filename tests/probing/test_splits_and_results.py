@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import tiny_models as tiny
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
@@ -214,3 +215,27 @@ def test_results_replace_only_the_same_run(store_of):
         with pytest.raises(AqstoreError, match="Choose another --out"):
             aqstore.probe(store, **options)
     assert aqstore.open_results("mine").records == first.records
+
+
+def test_texts_link_rows_whether_or_not_they_are_loaded(store_of, small_segments):
+    texts = np.array([*TEXTS[:50], *TEXTS[:50], *[""] * 10, *[None] * 10], object)
+    store = store_of(X, score=Y, text=texts, unused=TEXTS)
+    for options in ({}, {"group": "text"}):
+        groups = aqstore.probe(store, **options).folds()["group"].to_numpy()
+        np.testing.assert_array_equal(groups[:50], groups[50:100])
+        assert len(set(groups)) == 70
+    with pytest.raises(AqstoreError, match="The columns are score, text, unused"):
+        aqstore.probe(store, where="absent=1")
+
+
+def test_the_pool_of_tokens_is_probed_and_tested_by_token():
+    rows = pd.DataFrame({"text": tiny.sentences(24), "label": ["x", "y"] * 12})
+    options = {"tokenizer": tiny.tokenizer(), "pool": "last,tokens", "layers": 0}
+    ours, theirs = (
+        aqstore.extract(tiny.model(), half, out=name, **options)
+        for name, half in {"ours": rows[:12], "theirs": rows[12:]}.items()
+    )
+    found = aqstore.probe(ours.path, pool="tokens", test=theirs.path, layers=0)
+    expected = aqstore.probe(ours.tokens, test=theirs.tokens, layers=0, out="explicit")
+    assert found.records == expected.records
+    assert len(used(found)[0]) == len(ours.tokens)
