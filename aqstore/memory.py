@@ -1,11 +1,15 @@
-"""The value of `--memory`, and how much of the host's memory is free."""
+"""The value of `--memory`, and how much memory is free."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
 from dask.utils import parse_bytes
 
 from aqstore.errors import AqstoreError
+
+if TYPE_CHECKING:
+    import torch
 
 CGROUPS = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
@@ -19,6 +23,14 @@ def read_memory(given: int | str) -> int:
     if size <= 0:
         raise AqstoreError(f"--memory takes a size, like 2GB, and not '{given}'.")
     return size
+
+
+def free_on_gpu(device: "torch.device") -> int:
+    """With what torch's allocator holds and has not handed out."""
+    from torch import cuda  # probing on a CPU imports no torch
+
+    cached = cuda.memory_reserved(device) - cuda.memory_allocated(device)
+    return cuda.mem_get_info(device)[0] + cached
 
 
 def free_on_host() -> int:

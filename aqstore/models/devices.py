@@ -9,7 +9,7 @@ import torch
 from transformers import PreTrainedConfig
 
 from aqstore.errors import AqstoreError, listing
-from aqstore.memory import free_on_host
+from aqstore.memory import free_on_gpu, free_on_host
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 CPU = torch.device("cpu")
@@ -61,8 +61,7 @@ def choose_dtype(
 def free_memory(device: torch.device) -> int:
     """The bytes that a run may count on. Any device but CUDA is taken to share the host's."""
     if device.type == "cuda":
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return int(GPU_SHARE * (torch.cuda.mem_get_info(device)[0] + cached))
+        return int(GPU_SHARE * free_on_gpu(device))
     return int(HOST_SHARE * free_on_host())
 
 

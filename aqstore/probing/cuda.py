@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from aqstore.errors import AqstoreError
+from aqstore.memory import free_on_gpu
 from aqstore.probing.devices import Device, Tensor, UnusableDeviceError
 from aqstore.probing.footprints import FACTOR_BYTES
 
@@ -89,9 +90,7 @@ class Gpu(Device):
     def free_memory(self) -> int | None:
         if self.device.type != "cuda":
             return None
-        cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
-        free = torch.cuda.mem_get_info(self.device)[0] + cached
-        if free < 2 * RESERVE:
+        if (free := free_on_gpu(self.device)) < 2 * RESERVE:
             raise UnusableDeviceError(f"The GPU {self.device} is nearly full.")
         return int(USABLE * (free - RESERVE))
 

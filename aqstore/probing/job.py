@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from aqstore.console import log, progress
+from aqstore.memory import read_memory
 from aqstore.probing import settings as read
 from aqstore.probing.account import account
 from aqstore.probing.cells import Cell, Outcome
@@ -51,7 +52,7 @@ def probe(
     other arguments are the flags of `aqstore probe`; `scheduler` may be a Dask Client too.
     """
     penalties, folds = read.read_penalties(alphas), read.read_folds(folds)
-    task, budget = task and one_of("--task", task, TASKS), read.read_memory(memory)
+    task, budget = task and one_of("--task", task, TASKS), read_memory(memory)
     nested = one_of("--select", select, read.SELECTIONS) == "nested"
     if store is None:
         store = newest_store()

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from dask.utils import parse_bytes
-
 from aqstore.errors import AqstoreError, listing
 from aqstore.probing.folds import LEAVE_ONE_OUT, MOST_FOLDS
 from aqstore.probing.narrowing import own_name
@@ -55,13 +53,6 @@ def read_folds(given: int | str) -> int | str:
     if not (str(given).isdecimal() and 3 <= int(given) <= MOST_FOLDS):
         raise AqstoreError(f"--folds takes 3 to {MOST_FOLDS} or {LEAVE_ONE_OUT}, not '{given}'.")
     return int(given)
-
-
-def read_memory(given: int | str) -> int:
-    try:
-        return parse_bytes(given)
-    except ValueError:
-        raise AqstoreError(f"--memory takes a size, like 2GB, and not '{given}'.") from None
 
 
 def require_comparable(store: Store, other: Store, array: Array, layers: Sequence[int]) -> None:

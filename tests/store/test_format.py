@@ -83,7 +83,7 @@ def test_the_page_lists_the_results_files_and_fields(store):
     assert set(results.probe(1)) == set(files["probes/{target}/{array}/{layer}.safetensors"])
 
 
-@pytest.mark.parametrize("version", ["v1"])
+@pytest.mark.parametrize("version", ["v1", "v2"])
 def test_an_archived_store_opens_whole(version):
     store = aqstore.open(ARCHIVE / version / "store.zarr")
     expected = json.loads((ARCHIVE / version / "expected.json").read_text(encoding="utf-8"))
@@ -93,13 +93,16 @@ def test_an_archived_store_opens_whole(version):
     )
     assert store.rows.to_dict("list") == expected["rows"]
     assert store.token_stats.to_dict("list") == expected["token_stats"]
+    if "tokens" in expected:
+        assert store.tokens.rows[list(expected["tokens"])].to_dict("list") == expected["tokens"]
     for pool, values in expected["activations"].items():
         np.testing.assert_array_equal(tiny.stored(store, pool), np.float32(values))
-        plain = xr.open_zarr(store.path)[f"resid_{pool}"].transpose("row", ...)
+        group = "ragged/0" if pool == "tokens" else None
+        plain = xr.open_zarr(store.path, group=group)[f"resid_{pool}"].values.swapaxes(0, 1)
         np.testing.assert_array_equal(plain, np.float32(values))
 
 
-@pytest.mark.parametrize("version", ["v1"])
+@pytest.mark.parametrize("version", ["v1", "v2"])
 def test_archived_results_open_whole(version):
     results = aqstore.open_results(ARCHIVE / version / "results")
     expected = json.loads((ARCHIVE / version / "expected.json").read_text(encoding="utf-8"))
