@@ -24,7 +24,7 @@ import aqstore
 from aqstore.extraction.job import Job
 from aqstore.extraction.options import Options
 from aqstore.extraction.ranks import Ranks
-from aqstore.models.devices import capped
+from aqstore.models.devices import using
 
 MAKER = Path(__file__).parents[1] / "scripts/random_llama.py"
 
@@ -83,24 +83,26 @@ def e5(bench):
 def e6(bench):
     """Within 8 GB of GPU memory, with the weights in the host's page cache, on 1M tokens."""
     texts, _ = free_text(bench)
-    gpu, peaks, jobs = bench.options.device != "cpu", [], {}
+    device, peaks, jobs = torch.empty(0, device=bench.options.device).device, [], {}
     for name, memory in (("resident", None), ("within 8 GB", "8GB")):
-        options = Options(checkpoint(bench), texts, device=bench.options.device, memory=memory)
-        jobs[name] = Job(options, Ranks())
-        print(f"  {name}: {jobs[name].runner.engine.placement}; {jobs[name].recipe.weights}")
+        job = jobs[name] = Job(
+            Options(checkpoint(bench), texts, device=device, memory=memory), Ranks()
+        )
+        with job.closing:
+            print(f"  {name}: {job.runner.engine.placement}; {job.recipe.weights}")
 
     def fill(job, out):
-        if gpu:
-            torch.cuda.reset_peak_memory_stats()
-            before = torch.cuda.memory_allocated()
-        # What stays loaded between runs counts too: at most the embeddings and the final norm.
-        kept = sum(
-            weight.nbytes for weight in job.runner.engine.model.parameters() if weight.is_cuda
-        )
-        with capped(job.device, job.cap and job.cap - kept):
+        if device.type != "cuda" or not job.cap:
             job.fill(out)
-        if gpu and job.cap:
-            peaks.append(kept + torch.cuda.max_memory_allocated() - before)
+            return aqstore.open(out)
+        # What stays loaded between runs counts too: the embeddings and the final norm.
+        kept = sum(w.nbytes for w in job.runner.engine.model.parameters() if w.is_cuda)
+        before = torch.cuda.memory_allocated(device)
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats(device)
+        with using([device], job.cap - kept):
+            job.fill(out)
+        peaks.append(kept + torch.cuda.max_memory_allocated(device) - before)
         return aqstore.open(out)
 
     seconds, stores = bench.race({name: partial(fill, job) for name, job in jobs.items()})

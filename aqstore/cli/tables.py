@@ -129,7 +129,7 @@ def print_plan(plan: dict[str, Any]) -> None:
             "disk": f"up to {about}{byte_size(plan['disk_bytes'])}, "
             f"with {byte_size(plan['free_disk_bytes'])} free",
         }
-    exists = ", which exists: the figures are for all the rows" * plan["store_exists"]
+    exists = ", which exists: a run resumes it, or is refused" * plan["store_exists"]
     _print_facts(lines | {"store": plan["store"] + exists})
 
 

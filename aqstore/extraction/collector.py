@@ -110,8 +110,10 @@ class Collector:
             layer.pieces.append((places, fetch))
             layer.lacking[places] = False
             if not layer.lacking.any():
+                self._make_room(whole := 4 * layer.array.width * len(layer.lacking))
+                self._held += whole
                 write = self.threads.submit(self._write, layers.pop(key), writers)
-                self._writes.append((write, layer.held))
+                self._writes.append((write, layer.held + whole))
 
         return deliver
 

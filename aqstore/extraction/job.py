@@ -1,25 +1,28 @@
 """`extract`: from a model and prompts to a finished store."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
-from aqstore.console import log, progress
-from aqstore.errors import AqstoreError
+from aqstore.console import byte_size, log, progress
+from aqstore.errors import AqstoreError, row_numbers
 from aqstore.extraction.options import Options, taking
 from aqstore.extraction.pipeline import run_segments
 from aqstore.extraction.plan import Plan
 from aqstore.extraction.ranks import joined
+from aqstore.extraction.reading import SegmentInput
 from aqstore.models import devices, loading, survey
 from aqstore.models.runner import Runner
 from aqstore.models.self_check import fastest_runner
 from aqstore.store import appending
-from aqstore.store.journal import owning
 from aqstore.store.manifest import Manifest
+from aqstore.store.overlap import held_rows
 from aqstore.store.reader import Store, open_store
 from aqstore.store.writer import Draft, existing_manifest, require_recipe, writing
+
+GENERATED_IDS = ("word_id", "template_id")  # a lexicon's, which appending renumbers
 
 
 @taking(Options)
@@ -32,7 +35,7 @@ def extract(options: Options) -> Store:
     """
     with joined(options.ranks) as ranks:
         job = Job(options, ranks)
-        with devices.capped(job.device, job.cap):
+        with job.closing:
             if options.append and job.stored and job.stored.finished:
                 job.append(job.stored)
             else:
@@ -44,25 +47,40 @@ def extract(options: Options) -> Store:
 
 class Job(Plan):
     @cached_property
+    def closing(self) -> ExitStack:
+        """Holds the devices, from when the model is loaded."""
+        return ExitStack()
+
+    @cached_property
     def runner(self) -> Runner:
         """Loaded on first need: a refusal or a finished store needs no weights."""
         log.info("%s is %s.", self.checkpoint.name, self.placement)
+        self.closing.enter_context(devices.using(self.placement.devices, self.cap))
         engine = loading.load(self.checkpoint, self.depth, self.placement)
         return Runner(engine, "alone", self.taps, self.options.pools)
 
     def append(self, stored: Manifest) -> None:
         """Extract into a store of the new rows alone, which can be resumed, and then join it on."""
-        known = self.source.known
-        appending.require_appendable(
-            self.folder, stored, self.recipe, known.table.column_names, known.text_column
-        )
-        if appending.already_holds(stored, self.recipe):
-            log.info("%s already holds these rows, so none were added.", self.folder)
+        folder, source = self.folder, self.source
+        held = held_rows(folder, source.tables, GENERATED_IDS if source.templates else ())
+        if more := next(source.tables(held), None) is not None:
+            source.drop(held)
+        columns = source.known.table.column_names
+        appending.require_appendable(folder, stored, self.recipe, columns, source.known.text_column)
+        if held:
+            log.info(f"{folder} has {'the first' if more else 'all'} {held:,} rows already.")
+        if not more:
             return
-        staged = appending.staging(self.folder)
+        staged = appending.staging(folder)
+        left = existing_manifest(staged)
+        if left and left.recipe and any(left.recipe.differences(self.recipe)):
+            raise AqstoreError(
+                f"An append of other rows to {folder} was left unfinished. Repeat it, or give it "
+                f"up by deleting the folder {staged}, which holds none of the store's own rows."
+            )
         self.fill(staged)
         if self.ranks.leads:
-            appending.append(self.folder, staged, self.source.templates)
+            appending.append(folder, staged, source.templates)
 
     def fill(self, folder: Path) -> None:
         """Start, resume or repair the store at `folder`, and finish it."""
@@ -80,12 +98,10 @@ class Job(Plan):
         """The leader's view of the store, which it owns until every rank is done."""
         recipe = self.recipe  # first, as a quantised model may repack its weights when it runs
         if stored := existing_manifest(folder):
-            stored = self._allowing_truncation(folder, stored)
             require_recipe(folder, stored, recipe)
         plan = stored or self.manifest(survey.widths(self.runner), recipe)
-        plan = plan.model_copy(
-            update={"targets": self.targets or plan.targets, "group": self.group or plan.group}
-        )
+        remembered = {"targets": self.targets or plan.targets, "group": self.group or plan.group}
+        plan = plan.model_copy(update=remembered | {"recipe": recipe})
         if len(set(self.ranks.gather((folder, recipe.model_dump_json())))) > 1:
             raise AqstoreError(
                 "The ranks differ in --out, model, prompts or dtype. Give them all the same, with "
@@ -94,30 +110,31 @@ class Job(Plan):
         if not self.ranks.leads:
             yield self.ranks.gather()[0]
             return
-        with writing(folder, plan, self.source.census.mean if plan.ragged else 0) as draft:
+        tokens_per_row = self.source.census.mean if plan.ragged else 0
+        with writing(folder, plan, tokens_per_row, shared=self.ranks.count > 1) as draft:
             self.ranks.gather(draft)
             yield draft
 
-    def _allowing_truncation(self, folder: Path, stored: Manifest) -> Manifest:
-        """A stream may stop at its first long prompt. Truncation changes no row before that."""
-        recipe = stored.recipe
-        if stored.rows or not recipe or recipe.truncate or not self.recipe.truncate:
-            return stored
-        allowing = recipe.model_copy(update={"truncate": self.recipe.truncate})
-        stored = stored.model_copy(update={"recipe": allowing})
-        if allowing == self.recipe and self.ranks.leads:
-            with owning(folder):
-                stored.save(folder)
-        return stored
+    def _within_cap(self, segment: SegmentInput) -> SegmentInput:
+        """The placement is for the prompts that were known, and a stream may bring longer ones."""
+        engine, lengths = self.runner.engine, segment.tokens.lengths
+        needed = engine.placement.weights + engine.costs.bytes(1, longest := int(lengths.max()))
+        if self.cap and needed > self.cap and longest > self.source.census.longest:
+            raise AqstoreError(
+                f"In {row_numbers([segment.first_row + int(lengths.argmax())])}, {longest:,} tokens "
+                f"need {byte_size(needed)}, and --memory allows {byte_size(self.cap)}. Raise "
+                "--memory: what is stored so far is kept."
+            )
+        return segment
 
     def _compute(self, draft: Draft, done: int) -> None:
         source, count = self.source, self.ranks.count
-        segments = source.share(draft, self.ranks)
+        segments = map(self._within_cap, source.share(draft, self.ranks))
         if (first := next(segments, None)) is None:
             return
         if cut := source.census.truncated_rows:
             log.info(f"Truncating {cut:,} of {len(source.known):,} prompts to the model's context.")
-        total = source.rows or self.options.limit
+        total = source.rows or (source.expected_rows if self.options.limit else None)
         left = source.expected_rows and max(0, source.expected_rows - done) // count
         action = "Extracting" if count == 1 else f"Extracting, as rank 0 of {count} reckons"
         with (

@@ -63,6 +63,13 @@ class Options:
             one_of("--pool", pool, POOLS)
         if not self.sites or not all(self.sites):
             one_of("--site", "", SITES)
+        if self.compile and not self.compilable:
+            raise AqstoreError("Only the sites resid and final can be read with --compile.")
+
+    @property
+    def compilable(self) -> bool:
+        """Compiled blocks share one graph, which does not see the hooks inside each of them."""
+        return set(self.sites) <= {"resid", "final"}
 
     @property
     def pools(self) -> tuple[str, ...]:

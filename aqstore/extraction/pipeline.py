@@ -88,7 +88,7 @@ def _culprit(runner: Runner, suspect: Suspect, first_row: int) -> NotFiniteError
     def check(key: Key, places: np.ndarray, values: torch.Tensor) -> None:
         if not values.isfinite().all():
             row = np.searchsorted(tokens.starts, places[0]) if key[1] == "tokens" else places[0]
-            found.append((first_row + int(row), key[2], f"{key[0]}_{key[1]}"))
+            found.append((suspect.segment.first_row + int(row), key[2], f"{key[0]}_{key[1]}"))
 
     alone = [bucket(tokens, np.array([row - first_row]), 0) for row in suspect.error.rows]
     for group in runner.engine.together(alone):

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cache, cached_property
+from math import log2
 from pathlib import Path
 from typing import Any
 
@@ -105,13 +106,15 @@ class Plan:
 
         spreads = self.ranks.local_count == 1 and str(self.options.device or "cuda") == "cuda"
         others = devices.other_gpus(self.device) if spreads else []
-        room = Room(self.device, self.dtype, free, self.cap, others)
+        room = Room(self.device, self.dtype, cache(free), self.cap, others)
         return loading.choose_placement(
             self.checkpoint, self.depth, self.source.census.longest, room
         )
 
     def compiles(self, rows: int | None) -> bool:
         """Whether to compile the blocks for so many rows, or for a stream of unknown length."""
+        if has_own_hooks(self.outline):  # compiled blocks might skip them
+            return False
         if self.options.compile is not None:
             return self.options.compile
         flops = anatomy.token_flops(self.checkpoint.config, self.depth) * self.source.census.mean
@@ -119,9 +122,7 @@ class Plan:
             self.device.type == "cuda"
             and self.placement.kind != "spread"
             and self.outline.config.model_type in anatomy.SEPARABLE_FAMILIES
-            # A hook inside a block would cut its graph into pieces.
-            and set(self.options.sites) <= {"resid", "final"}
-            and not has_own_hooks(self.outline)
+            and self.options.compilable
             and (rows is None or rows * flops >= COMPILE_FLOPS)
         )
 
@@ -164,6 +165,9 @@ class Plan:
         config, mean = self.checkpoint.config, self.source.census.mean
         token_flops = anatomy.token_flops(config, anatomy.block_count(config))
         by_time = min(SEGMENT_TOKENS, SEGMENT_FLOPS / token_flops) / mean
-        by_size = SHARD_BYTES / (4 * width * (mean if TOKEN_POOL in self.options.pools else 1))
+        ragged = TOKEN_POOL in self.options.pools
+        by_size = SHARD_BYTES / (4 * width * (mean if ragged else 1))
         rows = self.source.rows or min(self.source.expected_rows or 1, MOST_EXPECTED_ROWS)
-        return layout.segment_rows(rows, min(by_time, by_size))
+        # However many files that makes, a shard must fit in memory.
+        most = by_size * (1 if ragged else 4)
+        return min(layout.segment_rows(rows, min(by_time, by_size)), 2 ** max(0, int(log2(most))))

@@ -1,6 +1,7 @@
 """Prompts as one model and its pools read them: chat templates, tokens, and what is refused."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +13,8 @@ from aqstore.models.pools import empty_rows
 from aqstore.models.tokens import Spans, Tokens, tokenise
 from aqstore.prompts import Prompts
 from aqstore.store.files import digest_of
-from aqstore.store.manifest import TOKEN_POOL
+from aqstore.store.manifest import CHAT_TEXT, TOKEN_POOL
 from aqstore.store.tables import ROWS, TOKEN_STATS, TOKENS, as_table
-
-CHAT_TEXT = "chat_text"
 
 
 @dataclass(frozen=True)
@@ -27,14 +26,19 @@ class Texts:
     spans: Spans | None
     table: pa.Table
     text_column: str
+    frames: Sequence[chat.Frame] | None = None  # where plain prompts lie in their chats
 
     def __len__(self) -> int:
         return len(self.texts)
 
     def __getitem__(self, part: slice) -> "Texts":
-        spans, first = self.spans and self.spans[part], self.first_row + part.start
-        return replace(
-            self, first_row=first, texts=self.texts[part], spans=spans, table=self.table[part]
+        return Texts(
+            self.first_row + part.start,
+            self.texts[part],
+            self.spans and self.spans[part],
+            self.table[part],
+            self.text_column,
+            self.frames and self.frames[part],
         )
 
     def digests(self) -> tuple[str, dict[str, str]]:
@@ -47,6 +51,7 @@ class Texts:
 @dataclass(frozen=True)
 class SegmentInput:
     number: int
+    first_row: int  # in the data set
     tokens: Tokens
     tables: dict[str, pa.Table]
     digest: str | None = None  # of a stream's rows, by which it is known again
@@ -75,32 +80,34 @@ class Reader:
             raise AqstoreError("--role says what --pool word averages in a chat. Give them too.")
 
     def texts(self, prompts: Prompts) -> Texts:
-        marked = "word" in self.pools and not (
-            self.chat and (prompts.is_chat or self.role or not prompts.has_spans)
-        )
-        spans: Spans | None = prompts.spans() if marked else None
-        if not self.chat:
-            table = as_table(prompts.rows)
-            return Texts(prompts.first_row, prompts.texts, spans, table, prompts.text_column)
+        if self.chat:
+            return self._chats(prompts)
+        spans, table = prompts.spans() if "word" in self.pools else None, as_table(prompts.rows)
+        return Texts(prompts.first_row, prompts.texts, spans, table, prompts.text_column)
+
+    def _chats(self, prompts: Prompts) -> Texts:
         if CHAT_TEXT in prompts.rows:
             raise AqstoreError(f"Rename the column '{CHAT_TEXT}': chat prompts are stored in it.")
-        texts, spans = self._rendered(prompts, spans)
-        table = as_table(prompts.rows.assign(**{CHAT_TEXT: texts}))
-        return Texts(prompts.first_row, texts, spans, table, CHAT_TEXT)
-
-    def _rendered(self, prompts: Prompts, marks: Spans | None) -> tuple[list[str], Spans | None]:
-        tokenizer, texts, spans = self.checkpoint.tokenizer, [], []
+        marks = (
+            prompts.spans() if "word" in self.pools and prompts.has_spans and not self.role else ()
+        )
+        framed = not prompts.is_chat and (marks or TOKEN_POOL in self.pools)
+        tokenizer, texts, spans, frames = self.checkpoint.tokenizer, [], [], []
         for row, messages in enumerate(prompts.conversations):
             try:
                 texts.append(text := chat.render(tokenizer, messages))
+                if framed:
+                    frames.append(frame := chat.frame(tokenizer, messages, text))
                 if marks:
-                    spans.append(chat.moved_spans(tokenizer, messages, marks[row], text))
+                    spans.append([frame.moved(span) for span in marks[row]])
                 elif "word" in self.pools:
                     spans.append(chat.role_spans(tokenizer, messages, self.role, text))
             except ValueError as error:
                 named = row_numbers([prompts.first_row + row])
                 raise AqstoreError(f"In {named}: {error}. Mend or remove it.") from error
-        return texts, spans or None
+        table = as_table(prompts.rows.assign(**{CHAT_TEXT: texts}))
+        column = CHAT_TEXT if prompts.is_chat else prompts.text_column
+        return Texts(prompts.first_row, texts, spans or None, table, column, frames or None)
 
     def tokens(self, rows: Texts) -> Tokens:
         config, tokenizer = self.checkpoint.config, self.checkpoint.tokenizer
@@ -126,7 +133,9 @@ class Reader:
                 "say which end to cut with --truncate left or --truncate right",
             )
         for pool in self.pools:
-            refuse(empty_rows(pool, tokens), f"the `{pool}` pool finds no token. Mend or remove it")
+            empty = empty_rows(pool, tokens)
+            cut = " after truncation" * any(tokens.cut[row] for row in empty[:1])
+            refuse(empty, f"the `{pool}` pool finds no token{cut}. Mend or remove it")
         beyond = np.array([*map(max, tokens.ids)]) >= anatomy.text_config(config).vocab_size
         refuse(np.flatnonzero(beyond), "a token is unknown to the model. Use its own tokenizer")
         return tokens
@@ -144,8 +153,7 @@ class Reader:
         if TOKEN_POOL in self.pools:
             ids = np.concatenate(tokens.ids)
             distinct, positions = np.unique(ids, return_inverse=True)
-            unknown = [pa.nulls(len(ids), pa.int64())] * 2
-            start, end = unknown if tokens.offsets is None else tokens.offsets.T
+            start, end = _offsets(tokens, rows.frames)
             tables[TOKENS] = pa.table(
                 {
                     "token_id": ids,
@@ -155,4 +163,15 @@ class Reader:
                     "special": ~tokens.content,
                 }
             )
-        return SegmentInput(number, tokens, tables, digest)
+        return SegmentInput(number, rows.first_row, tokens, tables, digest)
+
+
+def _offsets(tokens: Tokens, frames: Sequence[chat.Frame] | None) -> list[pa.Array]:
+    """Each token's start and end in the text column. A chat template's own tokens have none."""
+    if tokens.offsets is None:
+        return [pa.nulls(len(tokens.content), pa.int64())] * 2
+    if not frames:
+        return [pa.array(edge) for edge in tokens.offsets.T]
+    start, end, shift = np.repeat(np.array(frames), tokens.lengths, axis=0).T
+    inside = tokens.offsets.T.clip(start, end)
+    return [pa.array(edge - shift, mask=inside[0] == inside[1]) for edge in inside]

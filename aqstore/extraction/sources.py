@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, islice
 
+import pyarrow as pa
+
 from aqstore.errors import AqstoreError
 from aqstore.extraction.ranks import Ranks
 from aqstore.extraction.reading import Reader, SegmentInput, Texts
@@ -42,6 +44,16 @@ class Table:
     def known_runs(self, rows: int) -> Iterator[Texts]:
         return (self.known[first : first + rows] for first in range(0, len(self.known), rows))
 
+    def tables(self, skip: int) -> Iterator[pa.Table]:
+        """The columns of the rows after the first `skip`."""
+        first_rows = range(skip, len(self.known), SAMPLE_ROWS)
+        return (self.known.table[first : first + SAMPLE_ROWS] for first in first_rows)
+
+    def drop(self, rows: int) -> None:
+        """Go on without the first so many."""
+        self.known = self.known[rows : len(self.known)]
+        self.rows = self.expected_rows = len(self.known)
+
     @cached_property
     def census(self) -> Census:
         """Taking it refuses bad rows now, rather than hours into the run."""
@@ -64,7 +76,14 @@ class Flow(Table):
     def __init__(self, stream: Stream, first: Prompts, reader: Reader) -> None:
         super().__init__(first, reader)
         self.stream, self.name = stream, stream.name
-        self.rows, self.expected_rows = None, stream.expected_rows
+        self.rows, self.expected_rows, self.dropped = None, stream.expected_rows, 0
+
+    def tables(self, skip: int) -> Iterator[pa.Table]:
+        return (self.reader.texts(part).table for part in self.stream.cut(SAMPLE_ROWS, skip))
+
+    def drop(self, rows: int) -> None:
+        self.dropped = rows
+        self.expected_rows = self.expected_rows and max(1, self.expected_rows - rows)
 
     def digests(self) -> tuple[str, dict[str, str]]:
         return STREAM, {}  # each segment's record has a digest of its own
@@ -84,18 +103,35 @@ class Flow(Table):
 
     def _compared(self, draft: Draft) -> Iterator[tuple[int, Texts, str | None]]:
         """Each segment's number and rows, and their digest unless they are stored already."""
-        manifest = draft.manifest
-        for number, prompts in enumerate(self.stream.cut(manifest.segment_rows)):
+        manifest, size, read = draft.manifest, draft.manifest.segment_rows, 0
+        for number, prompts in enumerate(self.stream.cut(size, self.dropped)):
             rows, stored = self.reader.texts(prompts), draft.whole.get(number)
             span, digest = manifest.span(number), digest_of(rows.digests())
             if manifest.rows and len(rows) != span.stop - span.start:
                 raise other_length(draft.folder, manifest)
-            # Under another --limit, the last segment has another length.
+            if len(rows) < size:
+                _require_as_long(draft, read + len(rows))
+            # Under a higher --limit, what was the last segment has more rows.
             held = stored is not None and stored.rows == len(rows)
             if stored and held and stored.prompts != digest:
                 raise AqstoreError(
-                    f"{draft.folder} was made from another stream: rows {span.start + 1:,} to "
-                    f"{span.start + len(rows):,} differ. Give the same data in the same order, "
-                    "or choose another --out."
+                    f"{draft.folder} was made from another stream: rows {read + 1:,} to "
+                    f"{read + len(rows):,} differ. Give the same data in the same order, or "
+                    "choose another --out."
                 )
             yield number, rows, None if held else digest
+            read += len(rows)
+        _require_as_long(draft, read)
+
+
+def _require_as_long(draft: Draft, rows: int) -> None:
+    """Finishing at the end of a shorter stream would throw away what is stored beyond it."""
+    manifest = draft.manifest
+    ends = (manifest.span(number).start + segment.rows for number, segment in draft.whole.items())
+    if rows < (stored := max(ends, default=0)):
+        if manifest.rows:
+            raise other_length(draft.folder, manifest)
+        raise AqstoreError(
+            f"{draft.folder} already holds rows up to {stored:,}, and this stream ends at "
+            f"{rows:,}. Give its own data with a --limit of {stored} or more, or another --out."
+        )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from datetime import date
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
 
@@ -58,12 +58,20 @@ def role_spans(tokenizer: Any, messages: Conversation, role: str | None, text: s
     return [content_span(tokenizer, messages, number, text) for number in numbers]
 
 
-def moved_spans(
-    tokenizer: Any, messages: Conversation, spans: Sequence[Span], text: str
-) -> list[Span]:
-    """Spans of a lone message's content, as spans of `text`. A template may trim the content."""
+class Frame(NamedTuple):
+    """Where a plain prompt lies in its chat, and by how many characters it has moved."""
+
+    start: int
+    end: int
+    shift: int  # less than `start` if the template trimmed the prompt
+
+    def moved(self, span: Span) -> Span:
+        return max(self.start, span[0] + self.shift), min(self.end, span[1] + self.shift)
+
+
+def frame(tokenizer: Any, messages: Conversation, text: str) -> Frame:
+    """Of a conversation's only message."""
     start, end = content_span(tokenizer, messages, 0, text)
     if (trimmed := messages[0]["content"].find(text[start:end])) < 0:
-        raise ValueError("the model's chat template rewrites the marked text")
-    shift = start - trimmed
-    return [(max(start, begin + shift), min(end, stop + shift)) for begin, stop in spans]
+        raise ValueError("the model's chat template rewrites it")
+    return Frame(start, end, start - trimmed)

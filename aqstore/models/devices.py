@@ -2,8 +2,8 @@
 
 import gc
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 import torch
 from transformers import PreTrainedConfig
@@ -36,8 +36,11 @@ def choose_device(given: str | torch.device | None, local_rank: int = 0) -> torc
 
 
 def other_gpus(device: torch.device) -> list[torch.device]:
+    """Those of the same generation, which compute in the same dtypes."""
     count = torch.cuda.device_count() if device.type == "cuda" else 0
-    return [torch.device("cuda", index) for index in range(count) if index != device.index]
+    others = [torch.device("cuda", index) for index in range(count) if index != device.index]
+    capability = torch.cuda.get_device_capability
+    return [gpu for gpu in others if capability(gpu) == capability(device)]
 
 
 def choose_dtype(
@@ -60,25 +63,28 @@ def choose_dtype(
 
 def free_memory(device: torch.device) -> int:
     """The bytes that a run may count on. Any device but CUDA is taken to share the host's."""
-    if device.type == "cuda":
+    if device.type != "cuda":
+        return int(HOST_SHARE * free_on_host())
+    try:
         return int(GPU_SHARE * free_on_gpu(device))
-    return int(HOST_SHARE * free_on_host())
+    except RuntimeError:  # it is too full to open, or is another process's alone
+        return 0
 
 
 @contextmanager
-def capped(device: torch.device, cap: int | None) -> Iterator[None]:
-    """Make CUDA's allocator refuse to go `cap` bytes beyond what it has handed out so far."""
-    if cap is None or device.type != "cuda":
+def using(devices: Sequence[torch.device], cap: int | None) -> Iterator[None]:
+    """Make the first GPU the current one, and have each refuse to allocate over `cap` more."""
+    with ExitStack() as restore:
+        gpus = [device for device in devices if device.type == "cuda"]
+        if gpus:
+            restore.enter_context(torch.cuda.device(gpus[0]))
+        for gpu in gpus if cap else ():
+            before = torch.cuda.get_per_process_memory_fraction(gpu)
+            restore.callback(torch.cuda.set_per_process_memory_fraction, before, gpu)
+            allowed = torch.cuda.memory_allocated(gpu) + (cap or 0)
+            share = allowed / torch.cuda.get_device_properties(gpu).total_memory
+            torch.cuda.set_per_process_memory_fraction(min(before, share), gpu)
         yield
-        return
-    before = torch.cuda.get_per_process_memory_fraction(device)
-    total = torch.cuda.get_device_properties(device).total_memory
-    share = (torch.cuda.memory_allocated(device) + cap) / total
-    torch.cuda.set_per_process_memory_fraction(min(before, share), device)
-    try:
-        yield
-    finally:
-        torch.cuda.set_per_process_memory_fraction(before, device)
 
 
 def runs_out_of_memory(work: Callable[[], object]) -> bool:

@@ -83,7 +83,7 @@ def load(checkpoint: Checkpoint, depth: int, placement: Placement) -> Engine:
             revision=checkpoint.commit,
             config=checkpoint.cut_to(depth),
             dtype=placement.dtype,
-            device_map=dict(placement.device_map) or {"": placement.device},
+            device_map={**placement.device_map} if placement.device_map else {"": placement.device},
             output_loading_info=True,
             ignore_mismatched_sizes=True,
             trust_remote_code=checkpoint.trust_remote_code,

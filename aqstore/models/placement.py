@@ -1,7 +1,7 @@
 """Where a model's weights go, and how the memory that is left is shared out."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import torch
@@ -13,7 +13,7 @@ from aqstore.console import byte_size
 from aqstore.errors import AqstoreError
 from aqstore.models import anatomy
 from aqstore.models.batches import Costs
-from aqstore.models.devices import CPU, dtype_name
+from aqstore.models.devices import CPU, GPU_SHARE, dtype_name
 
 REORDER_BYTES = 2 * 2**30  # oneDNN's own copy of the weights is worth at most this
 WAITING_BYTES = 2 * 2**30  # activations that wait to be written; any more wait on disk
@@ -54,7 +54,7 @@ class Sizes:
 
 @dataclass(frozen=True)
 class Placement:
-    """A plan for one process. Sizes are in bytes, and on the compute device but for `waiting`."""
+    """A plan for one process. Sizes are in bytes, and on each compute device but for `waiting`."""
 
     kind: Literal["resident", "spread", "streamed"]
     device: torch.device
@@ -66,17 +66,21 @@ class Placement:
     reorder: bool = False  # whether there is room for oneDNN's copy of the weights
     prefetch: bool = False
     embedding_in_file: bool = False
-    device_map: Mapping[str, int | torch.device] = field(default_factory=dict)
+    device_map: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def devices(self) -> list[torch.device]:
+        gpus = (torch.device("cuda", index) for index in self.device_map.values())
+        return list(dict.fromkeys([self.device, *gpus]))
 
     @property
     def peak(self) -> int:
         return self.weights + self.work + self.wave + self.waiting * (self.device.type != "cuda")
 
     def __str__(self) -> str:
-        gpus = len(set(self.device_map.values()))
         where = {
             "resident": f"resident on {self.device}",
-            "spread": f"spread over {gpus} GPUs",
+            "spread": f"spread over {len(self.devices)} GPUs",
             "streamed": f"streamed block by block from the checkpoint to {self.device}",
         }
         return f"{where[self.kind]}, in {dtype_name(self.dtype)}"
@@ -93,24 +97,31 @@ class Room:
     others: Sequence[torch.device] = ()  # GPUs that the model may spread over
 
     def on(self, device: torch.device) -> int:
-        return min(self.free(device), self.cap or 2**63)
+        share = GPU_SHARE if device.type == "cuda" else 1  # its allocator's cap counts fragments
+        return min(self.free(device), int(share * (self.cap or 2**62)))
+
+    def on_emptiest(self) -> "Room":
+        device, *others = sorted([self.device, *self.others], key=self.on, reverse=True)
+        return replace(self, device=device, others=others)
 
 
 def place(model: PreTrainedModel, sizes: Sizes, longest: int, room: Room) -> Placement:
     """The fastest placement that leaves room to run a prompt of `longest` tokens."""
-    budget, costs = room.on(room.device), sizes.costs
+    costs = sizes.costs
     full = costs.full_batch(longest)
     if room.device == CPU:
         # Loading maps the files beside their converted copy, which counts against a cap.
         needed = max(full, int(sizes.conversion * sizes.total) if room.cap else 0)
     else:
         needed = max(costs.bytes(1, longest), full // 8)  # smaller batches cost more than streaming
-    if sizes.total + needed <= budget:
+    if sizes.total + needed > room.on(room.device):
+        room = room.on_emptiest()  # only now, since looking at a GPU takes some of its memory
+    if sizes.total + needed <= room.on(room.device):
         return resident(sizes, longest, room, sizes.total)
-    if device_map := _spread(model, room, full):
-        waiting = _waiting(room, 0)
+    if gpus := _spread(model, room, full):
+        weights, waiting = room.on(room.device) - full, _waiting(room, 0)
         return Placement(
-            "spread", room.device, room.dtype, sizes.total, full, 0, waiting, device_map=device_map
+            "spread", room.device, room.dtype, weights, full, 0, waiting, device_map=gpus
         )
     return _streamed(sizes, longest, room)
 
@@ -184,4 +195,5 @@ def _spread(model: PreTrainedModel, room: Room, work: int) -> dict[str, int] | N
         {gpu.index: max(0, room.on(gpu) - work) for gpu in (room.device, *room.others)},
         no_split_module_classes=[type(block).__name__ for block in anatomy.blocks(model)],
     )
-    return None if {"cpu", "disk"} & set(device_map.values()) else device_map
+    used = set(device_map.values())
+    return device_map if len(used) > 1 and not used & {"cpu", "disk"} else None

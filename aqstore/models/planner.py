@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import torch
 
 from aqstore.models import anatomy
 from aqstore.models.batches import Batch, bucket, bucket_batches
@@ -37,10 +38,13 @@ class Planner:
         lengths, causal = tokens.lengths[rows], self.batching == "trees"
         packable = (lengths <= anatomy.packing_limit(config)) & causal
         beyond = lengths > anatomy.rope_boundary(config)
+        # With no mask, attention over shared keys and values has no kernel but the quadratic one
+        # on a GPU, unless in bfloat16. A tree always has a mask.
+        masked = self.engine.device.type == "cuda" and self.engine.dtype != torch.bfloat16
         batches = []
         for packs, side in sorted(set(zip(packable, beyond, strict=True))):
             alike = rows[(packable == packs) & (beyond == side)]
-            trees = tree_batches(tokens, alike, self.pad_id, costs) if packs else None
+            trees = tree_batches(tokens, alike, self.pad_id, costs, masked) if packs else None
             batches += trees or bucket_batches(tokens, alike, self.pad_id, costs, causal)
         return batches
 

@@ -37,7 +37,7 @@ class Pooler:
         self.places = own if pool == "tokens" else batch.rows  # of the vectors, among all rows'
         self._cells = batch.cells[picked]
         self._offsets = (np.cumsum(picked) - picked)[np.cumsum(lengths) - lengths]
-        self._mode = "max" if pool == "max" else "mean"
+        self._maximum = pool == "max"
         self._on: dict[torch.device, list[torch.Tensor]] = {}
 
     def __call__(self, hidden: torch.Tensor) -> torch.Tensor:
@@ -48,4 +48,7 @@ class Pooler:
         if len(cells) == len(self.places):
             return hidden[cells]
         wide = hidden if hidden.is_cuda else hidden.float()  # CUDA's kernel widens as it sums
-        return functional.embedding_bag(cells, wide, offsets, mode=self._mode).to(hidden.dtype)
+        pooled = functional.embedding_bag(cells, wide, offsets, mode="mean")
+        if self._maximum:  # which passes over NaN, so it takes any from the mean
+            pooled = 0 * pooled + functional.embedding_bag(cells, wide, offsets, mode="max")
+        return pooled.to(hidden.dtype)

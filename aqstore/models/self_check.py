@@ -40,7 +40,7 @@ def fastest_runner(runner: Runner, batching: str, compile: bool = False) -> Iter
             faster.enter_context(engine.fast_kernels(depth))
         chosen = trial.best_batching(faster)
         if compile and chosen != "alone":
-            log.info("Compiling the blocks, which a job of this length repays.")
+            log.info("Compiling the blocks.")
             faster.enter_context(kernels.compiled(engine.blocks[:depth]))
             if (moved := trial.distance(trial.padded(chosen == "trees"))) > trial.limit:
                 faster.close()

@@ -17,11 +17,11 @@ SITES = ("resid", "attn", "mlp", "heads", "neurons", "final")
 ATTENTION_OUTPUTS = (
     *("self_attn.o_proj", "self_attn.out_proj", "self_attn.dense", "self_attention.dense"),
     *("attn.c_proj", "attn.out_proj", "attention.dense", "attention.out_lin"),
-    *("attention.output.dense", "layer.0.SelfAttention.o"),
+    *("attn.attention.out_proj", "attn.Wo", "attention.output.dense", "layer.0.SelfAttention.o"),
 )
 MLP_OUTPUTS = (
     *("mlp.down_proj", "mlp.c_proj", "mlp.dense_4h_to_h", "mlp.fc2", "mlp.fc_out", "fc2"),
-    *("ffn.lin2", "output.dense", "layer.1.DenseReluDense.wo"),
+    *("mlp.Wo", "ffn.lin2", "output.dense", "layer.1.DenseReluDense.wo"),
 )
 # Gemma 2 and OLMo 2 normalise what they add. In other blocks the first is the MLP's input norm.
 OUTPUT_NORMS = {"attn": "post_attention_layernorm", "mlp": "post_feedforward_layernorm"}
@@ -96,7 +96,7 @@ def _single(model: PreTrainedModel, site: str) -> tuple[int, Tap] | None:
             return None
     if block := re.match(rf"{re.escape(anatomy.blocks_path(model))}\.(\d+)", path):
         return int(block[1]) + 1, Tap(path)
-    embeds = "embed" in path or isinstance(modules[path], nn.Embedding)
+    embeds = "embed" in path or path == "drop" or isinstance(modules[path], nn.Embedding)
     return 0 if embeds else last, Tap(path)
 
 

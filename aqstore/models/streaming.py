@@ -12,7 +12,7 @@ from transformers import PreTrainedModel
 from aqstore.models import anatomy
 from aqstore.models.engine import Engine
 from aqstore.models.placement import Placement
-from aqstore.models.transfers import side_stream, to_device
+from aqstore.models.transfers import beside, to_device
 from aqstore.models.weights import Weights
 
 TRIAL_BYTES = 2 * 2**30  # each check at start-up reads this much again
@@ -87,16 +87,15 @@ class StreamedEngine(Engine):
         self._lacking(list(absent))
 
     def _load(self, module: nn.Module, names: list[str]) -> Tensors:
-        blank, cuda = module.state_dict(), self.device.type == "cuda"
-        stream = side_stream(self.device, "weights") if cuda else None
-        with torch.cuda.stream(stream) if stream else nullcontext():
+        blank = module.state_dict()
+        with beside(self.device, "weights") as stream:
             # A copy even where nothing changes, so that the disk is read now and on this thread.
             loaded = {
-                name: to_device(saved, self.device).to(blank[name].dtype, copy=not cuda)
+                name: to_device(saved, self.device).to(blank[name].dtype, copy=stream is None)
                 for name, saved in self._saved(module, names)
             }
-        if stream:
-            stream.synchronize()
+            if stream is not None:
+                stream.synchronize()
         return loaded
 
     def _look_up_in_file(self, embedding: nn.Embedding) -> None:

@@ -1,5 +1,7 @@
 """Copies between host and device. On CUDA they are pinned, and the host does not wait for them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
@@ -12,9 +14,19 @@ def to_device(values: np.ndarray | torch.Tensor, device: torch.device) -> torch.
     return (tensor.pin_memory() if cuda else tensor).to(device, non_blocking=cuda)
 
 
+@contextmanager
+def beside(device: torch.device, purpose: str) -> Iterator[torch.cuda.Stream | None]:
+    """On a GPU, queue work on a stream that runs beside the model's kernels."""
+    if device.type != "cuda":
+        yield None
+        return
+    # A new thread's current GPU is the first, which leaving a stream would open.
+    with torch.cuda.device(device), torch.cuda.stream(stream := _stream(device, purpose)):
+        yield stream
+
+
 @cache
-def side_stream(device: torch.device, purpose: str) -> torch.cuda.Stream:
-    """Copies on it run beside the model's kernels."""
+def _stream(device: torch.device, purpose: str) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
@@ -27,15 +39,15 @@ class Download:
 
     @classmethod
     def of(cls, tensor: torch.Tensor) -> "Download":
-        if not tensor.is_cuda:
-            return cls(tensor.cpu())
-        stream = side_stream(tensor.device, "activations")
-        host = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
-        stream.wait_stream(torch.cuda.current_stream(tensor.device))
-        with torch.cuda.stream(stream):
+        made = torch.cuda.current_stream(tensor.device).record_event() if tensor.is_cuda else None
+        with beside(tensor.device, "activations") as stream:
+            if stream is None or made is None:
+                return cls(tensor.cpu())
+            host = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
+            stream.wait_event(made)
             host.copy_(tensor, non_blocking=True)
-        tensor.record_stream(stream)  # or its memory could be reused before it is read
-        return cls(host, stream.record_event())
+            tensor.record_stream(stream)  # or its memory could be reused before it is read
+            return cls(host, stream.record_event())
 
     def __call__(self) -> torch.Tensor:
         if self.arrived:

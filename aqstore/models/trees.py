@@ -95,11 +95,13 @@ class Forest:
         return TreeBatch(rows, np.concatenate(cells), ids, True, positions, ends)
 
 
-def tree_batches(tokens: Tokens, rows: np.ndarray, pad_id: int, costs: Costs) -> list[Batch] | None:
+def tree_batches(
+    tokens: Tokens, rows: np.ndarray, pad_id: int, costs: Costs, always: bool = False
+) -> list[Batch] | None:
     """Rows as packed trees, or None where they share too little to beat length buckets."""
     forest = Forest(tokens, rows)
     lines, widths = forest.cheapest_lines(costs)
-    if costs.total(widths) >= costs.total(tokens.lengths[rows].tolist()):
+    if not always and costs.total(widths) >= costs.total(tokens.lengths[rows].tolist()):
         return None
     return [
         forest.batch([lines[line] for line in chosen], width, pad_id)

@@ -58,7 +58,7 @@ def probe(
         store = newest_store()
         log.info("Probing the newest store, %s.", store)
     opened = open_store(store)
-    opened = choose_units(opened, pool, target or opened.manifest.targets)
+    opened = choose_units(opened, pool, target or read.default_targets(opened))
     arrays = {array: choose_layers(layers, array.layers) for array in opened.arrays(site, pool)}
     tests = [test] if isinstance(test, str | PathLike | Mapping) else test or []
     named_group = bool(group or opened.manifest.group)

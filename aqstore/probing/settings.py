@@ -15,10 +15,14 @@ USUAL_GROUPS = ("word_id", "pair_id", "group")
 SELECTIONS = ("nested", "same-folds")
 
 
+def default_targets(store: Store) -> tuple[str, ...]:
+    manifest = store.manifest
+    return manifest.targets or tuple(name for name in USUAL_TARGETS if name in manifest.columns)
+
+
 def choose_targets(store: Store, given: Names | None) -> tuple[str, ...]:
     manifest = store.manifest
-    usual = tuple(name for name in USUAL_TARGETS if name in manifest.columns)
-    if not (targets := names(given) or manifest.targets or usual):
+    if not (targets := names(given) or default_targets(store)):
         candidates = [name for name in manifest.columns if name != manifest.text_column]
         raise AqstoreError(
             f"Say what to predict with --target. The candidates are {listing(candidates, 40)}."

@@ -1,9 +1,10 @@
 """The names of columns, and which of them holds the prompts."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import pandas as pd
-from pandas.api.types import infer_dtype
+from pandas.api.types import infer_dtype, is_list_like
 
 from aqstore.console import log
 from aqstore.errors import AqstoreError, listing
@@ -61,6 +62,24 @@ def find_text_column(frame: pd.DataFrame, asked: str | None, source: str) -> str
             f"{source} {problem}. Name one with --text-column (candidates: {choices})."
         )
     return name
+
+
+def find_words_column(frame: pd.DataFrame) -> str | None:
+    """In data for tagging, as in CoNLL, there is no text but a list of words."""
+    if named_text_column(frame.columns, None):
+        return None
+    named = (name for name in frame.columns if fold(name) in ("tokens", "words"))
+    return next((name for name in named if _is_words(frame[name].iloc[0])), None)
+
+
+def joined_words(frame: pd.DataFrame, name: str, source: str) -> pd.Series:
+    cells = frame.reindex(columns=[name])[name]
+    refuse(~cells.map(_is_words), source, f"{name!r} is not a list of words. Mend or remove it.")
+    return cells.map(" ".join)
+
+
+def _is_words(cell: Any) -> bool:
+    return is_list_like(cell) and len(cell) > 0 and all(isinstance(word, str) for word in cell)
 
 
 def refuse_empty(prompts: pd.Series, source: str) -> None:

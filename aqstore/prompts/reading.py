@@ -6,7 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from aqstore.prompts import chat
-from aqstore.prompts.columns import find_text_column, refuse_empty
+from aqstore.prompts.columns import find_text_column, find_words_column, joined_words, refuse_empty
 from aqstore.prompts.pieces import Piece
 from aqstore.prompts.sources import Source
 from aqstore.prompts.survey import Survey
@@ -19,15 +19,19 @@ class Reading:
         self.source, self.asked, self.limit = source, asked, limit
         self.chat_column: str | None = None
         self.text_column = ""
+        self._words: str | None = None
         self._started = False
 
     def pieces(self) -> Iterator[Piece]:
-        """From the start, with any conversations as text."""
+        """From the start, with any conversations, or lists of words, as text."""
         for piece in self.source.pieces(self.limit):
             frame = piece.frame
             if not self._started:
                 self.chat_column = chat.find_chat_column(frame, self.asked, self.source.label)
+                self._words = None if self.chat_column or self.asked else find_words_column(frame)
                 self._started = True
+            if self._words:
+                frame = frame.assign(text=joined_words(frame, self._words, piece.source))
             if name := self.chat_column:
                 cells = frame[name] if name in frame else pd.Series(None, frame.index, name=name)
                 frame = frame.assign(**{name: chat.as_json(cells, piece.source)})

@@ -36,18 +36,21 @@ class Stream:
         rows = min(rows, self._reading.limit)
         return next(Stream(self._source, self._asked, rows).cut(rows))
 
-    def cut(self, rows: int) -> Iterator[Prompts]:
-        """Exactly `rows` prompts at a time, and then any that are left."""
-        reading, first_row = self._reading, 0
-        for frame in self._regrouped(rows):
+    def cut(self, rows: int, skip: int = 0) -> Iterator[Prompts]:
+        """After the first `skip`, exactly `rows` prompts at a time, and then any that are left."""
+        reading, first_row = self._reading, skip
+        for frame in self._regrouped(rows, skip):
             frame, is_chat = frame.reset_index(drop=True), bool(reading.chat_column)
             yield Prompts(self.name, frame, reading.text_column, (), first_row, is_chat)
             first_row += rows
 
-    def _regrouped(self, rows: int) -> Iterator[pd.DataFrame]:
+    def _regrouped(self, rows: int, skip: int) -> Iterator[pd.DataFrame]:
         held: list[pd.DataFrame] = []
         count = 0
-        for survey, frame in self._frames():
+        for survey, piece in self._frames():
+            frame, skip = piece.iloc[skip:], max(0, skip - len(piece))
+            if frame.empty:
+                continue
             if held and not held[-1].dtypes.equals(frame.dtypes):  # widened since they were typed
                 held = [survey.typed(Piece(earlier, self._source.label)) for earlier in held]
             held.append(frame)

@@ -15,11 +15,12 @@ import pandas as pd
 from aqstore.errors import AqstoreError, row_numbers
 
 NONE = -1  # in place of a label's position, for a token that has no label
+IGNORED = -100  # how data made for transformers marks such a token
 
 
 @dataclass(frozen=True)
 class Tokenised:
-    """One prompt's stored tokens. Offsets are NaN where the tokenizer gave none."""
+    """One prompt's stored tokens. Offsets are NaN for a chat template's, or if there are none."""
 
     text: str
     start: np.ndarray
@@ -27,6 +28,7 @@ class Tokenised:
     special: np.ndarray
     cut: int  # tokens lost to truncation
     cut_left: bool
+    conversation: bool  # so that `text` is of the chat template's making
 
     @cached_property
     def extents(self) -> tuple[np.ndarray, np.ndarray]:
@@ -38,7 +40,7 @@ class Tokenised:
 
     @property
     def has_offsets(self) -> bool:
-        return not np.isnan(self.start[~self.special]).any()
+        return bool(self.special.all()) or not np.isnan(self.start).all()
 
     def in_order(self, counted: np.ndarray) -> np.ndarray:
         """Number the counted tokens as they were before truncation."""
@@ -113,7 +115,8 @@ def token_labels(name: str, cells: Sequence[Any], rows: Sequence[Tokenised]) -> 
         place = unit.of_token(rows[number]) if unit else _by_span(name, number, found, rows[number])
         places[number] = np.where(place == NONE, NONE, place + len(labels))
         labels += found if unit else [span["label"] for span in found]
-    typed = pd.Series(labels, dtype=object).convert_dtypes()
+    typed = pd.Series([None if label == IGNORED else label for label in labels], dtype=object)
+    typed = typed.convert_dtypes()
     if typed.dtype in (object, "string"):
         typed = typed.map(str, na_action="ignore").astype("category")
     return pd.Series(typed.array.take(np.concatenate(places), allow_fill=True))
@@ -133,6 +136,8 @@ def _fitting_unit(name: str, lists: dict[int, list[Any]], rows: Sequence[Tokenis
 
 def _by_span(name: str, number: int, spans: list[Any], row: Tokenised) -> np.ndarray:
     """Each token's span. One that touches spans with different labels has none."""
+    if row.conversation:
+        raise _misfit(name, number, "spans do not say which message of a conversation they mean")
     if not row.has_offsets:
         raise _misfit(name, number, "spans need offsets, which the tokenizer does not give")
     first, end = row.extents

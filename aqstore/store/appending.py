@@ -1,7 +1,7 @@
 """Add rows to a finished store. They are first extracted into a store of their own."""
 
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 from os import PathLike
@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from aqstore.console import log, progress
+from aqstore.console import progress
 from aqstore.errors import AqstoreError, listing
 from aqstore.store import layout
 from aqstore.store.files import Seal, digest_of, sync_folders, write_sealed
-from aqstore.store.journal import PENDING, STAGING, complete, drop_staging, owning
+from aqstore.store.journal import PENDING, STAGING, complete, owning
 from aqstore.store.manifest import FORMAT_VERSION, Manifest
 from aqstore.store.pieces import Origin, copy_segment
-from aqstore.store.recipe import STREAM, Part, Recipe, changed_columns
+from aqstore.store.recipe import STREAM, Part, Recipe
 from aqstore.store.renumbering import renumbering
 from aqstore.store.schemas import conform, joint_schema
 from aqstore.store.segment_writer import RECORDS, read_records
@@ -56,25 +56,11 @@ def require_appendable(
         )
 
 
-def already_holds(stored: Manifest, recipe: Recipe | Part) -> bool:
-    """Whether a recipe's rows are in the store. Of a stream, only `append` can tell."""
-    parts: list[Recipe | Part | None] = [stored.recipe, *stored.appended]
-    for part in parts:
-        if part and part.prompts == recipe.prompts != STREAM:
-            if changed := changed_columns(part.columns, recipe.columns):
-                raise AqstoreError(
-                    f"The store already has these prompts, with other values of {listing(changed)}"
-                    ". Appending would repeat them. Choose another --out."
-                )
-            return True
-    return False
-
-
 def append(folder: Path, staged: str | PathLike[str], templates: Sequence[str] = ()) -> None:
     """Put the rows of the finished store `staged` after those of `folder`, and remove staging.
 
     Give the `templates` if the rows came from a lexicon, so that its ids are renumbered. An
-    interruption leaves the old store or the new one, and the same call again finishes the job.
+    interruption leaves the old store or the new one.
     """
     Manifest.load(folder)  # refuse a stranger's folder before putting a lock in it
     with owning(folder):
@@ -85,11 +71,7 @@ def append(folder: Path, staged: str | PathLike[str], templates: Sequence[str] =
         schema = joint_schema(lambda: chain(old.rows(), new.rows()))
         _require_unchanged(old, new, schema)
         try:
-            if not (already_holds(old.manifest, part) or _repeats_a_part(old, new, schema)):
-                _stage(old, new, part, schema)
-            else:
-                log.info("%s already has these rows.", folder)
-                drop_staging(folder)
+            _stage(old, new, part, schema)
         finally:
             complete(folder)
 
@@ -121,21 +103,6 @@ def _require_unchanged(old: Origin, new: Origin, schema: pa.Schema) -> None:
                 )
 
 
-def _repeats_a_part(old: Origin, new: Origin, schema: pa.Schema) -> bool:
-    """By the rows themselves, as a stream's digest depends on how it was cut into segments."""
-
-    def lines(tables: Iterable[pa.Table]) -> Iterator[str]:
-        return (repr(row) for table in tables for row in conform(table, schema).to_pylist())
-
-    start = 0
-    for rows in (old.manifest.first_rows, *(part.rows for part in old.manifest.appended)):
-        pairs = zip(lines(old.rows(start, start + rows)), lines(new.rows()), strict=True)
-        if rows == len(new) and all(ours == theirs for ours, theirs in pairs):
-            return True
-        start += rows
-    return False
-
-
 def _stage(old: Origin, new: Origin, part: Part, schema: pa.Schema) -> None:
     """Write every file that changes into the pending folder, and last the manifest."""
     stored, pending = old.manifest, old.folder / PENDING
@@ -148,6 +115,7 @@ def _stage(old: Origin, new: Origin, part: Part, schema: pa.Schema) -> None:
         "rows": len(old) + len(new),
         "targets": new.manifest.targets or stored.targets,
         "group": new.manifest.group or stored.group,
+        "recipe": stored.recipe and stored.recipe.truncating_as(new.manifest.recipe),
         "appended": (*stored.appended, part),
     }
     manifest = stored.model_copy(update=changes)

@@ -13,6 +13,7 @@ from aqstore.store.recipe import Part, Provenance, Recipe
 
 FORMAT_VERSION = 2
 TOKEN_POOL = "tokens"
+CHAT_TEXT = "chat_text"  # the column of prompts as a chat template rendered them
 RAGGED = "ragged"  # the Zarr group that has a subgroup for each segment
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]*"

@@ -30,20 +30,23 @@ class Recipe(Frozen, frozen=True):
         if self.prompts != other.prompts:
             yield "the prompts"
         else:
-            yield from changed_columns(self.columns, other.columns)
+            changed = {name for name, _ in self.columns.items() ^ other.columns.items()}
+            yield from (f"column '{name}'" for name in sorted(changed))
 
     def method_differences(self, other: "Recipe") -> Iterator[str]:
         """The differences that would give the same prompt other values."""
         for field in Recipe.model_fields:
             stored, asked = getattr(self, field), getattr(other, field)
-            if stored != asked and field not in ("prompts", "columns"):
+            # A run that may not truncate refuses long prompts, so it agrees with one that may.
+            harmless = field == "truncate" and not (stored and asked)
+            if stored != asked and not harmless and field not in ("prompts", "columns"):
                 label = {"weights": "model weights", "chat": "chat template"}.get(field, field)
                 yield f"{label} (stored {_plain(stored)}, asked {_plain(asked)})"
 
-
-def changed_columns(stored: dict[str, str], asked: dict[str, str]) -> list[str]:
-    changed = {name for name, _ in stored.items() ^ asked.items()}
-    return [f"column '{name}'" for name in sorted(changed)]
+    def truncating_as(self, other: "Recipe | None") -> "Recipe":
+        """This recipe, once rows made by `other` have joined its own."""
+        side = other and other.truncate
+        return self.model_copy(update={"truncate": side}) if side else self
 
 
 def _plain(value: str | tuple[object, ...] | None) -> str:

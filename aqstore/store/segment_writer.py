@@ -98,7 +98,7 @@ def write_segment(
 def other_length(folder: Path, manifest: Manifest) -> AqstoreError:
     return AqstoreError(
         f"{folder} was finished with {manifest.rows:,} rows, and these are not the same rows. "
-        "Give the same data and --limit, add rows with --append, or choose another --out."
+        "Give the same data and --limit, add further rows with --append, or choose another --out."
     )
 
 

@@ -9,7 +9,7 @@ from pandas.api.types import infer_dtype
 
 from aqstore.errors import AqstoreError
 from aqstore.store.alignment import Tokenised, holds_lists, token_labels
-from aqstore.store.manifest import Array, Manifest
+from aqstore.store.manifest import CHAT_TEXT, Array, Manifest
 from aqstore.store.reader import Store
 from aqstore.store.selection import FAULTS
 from aqstore.store.tables import ROWS, TOKENS
@@ -33,7 +33,10 @@ class TokenStore(Store):
     def __init__(self, prompts: Store) -> None:
         self.prompts, stored = prompts, prompts.manifest
         self.own = {name: _free(name, stored.columns) for name in OWN_COLUMNS}
-        self._inherited = [name for name in stored.columns if name != stored.text_column]
+        chat = stored.recipe is not None and stored.recipe.chat is not None
+        self._conversations = chat and stored.text_column == CHAT_TEXT
+        texts = (stored.text_column, CHAT_TEXT if chat else None)
+        self._inherited = [name for name in stored.columns if name not in texts]
         fields: dict[str, Any] = dict(stored) | {
             "rows": sum(segment.tokens or 0 for segment in stored.segments),
             "arrays": tuple(array for array in stored.arrays if array.ragged),
@@ -93,7 +96,7 @@ class TokenStore(Store):
         cuts = stats["truncated"].tolist() if "truncated" in stats else [0] * len(texts)
         left = recipe is not None and recipe.truncate == "left"
         rows = zip(texts, starts, ends, specials, cuts, strict=True)
-        return [Tokenised(*row, cut_left=left) for row in rows]
+        return [Tokenised(*row, cut_left=left, conversation=self._conversations) for row in rows]
 
 
 def _free(name: str, taken: tuple[str, ...]) -> str:

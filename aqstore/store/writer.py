@@ -72,8 +72,13 @@ class Draft:
 
 
 @contextmanager
-def writing(folder: Path, plan: Manifest, tokens_per_row: float = 0.0) -> Iterator[Draft]:
-    """Own the store at `folder`: start, resume or repair it, and finish it on the way out."""
+def writing(
+    folder: Path, plan: Manifest, tokens_per_row: float = 0.0, shared: bool = False
+) -> Iterator[Draft]:
+    """Own the store at `folder`: start, resume or repair it, and finish it on the way out.
+
+    `shared` says that other processes write segments too.
+    """
     existing_manifest(folder)  # refuse a stranger's folder before putting a lock in it
     with owning(folder):
         if stored := existing_manifest(folder):
@@ -91,6 +96,8 @@ def writing(folder: Path, plan: Manifest, tokens_per_row: float = 0.0) -> Iterat
             manifest = manifest.model_copy(update={"finished": False, "segments": (), "files": {}})
         if not manifest.finished:
             _keep_records(folder, whole)
+            recipe = manifest.recipe and manifest.recipe.truncating_as(plan.recipe)
+            manifest = manifest.model_copy(update={"recipe": recipe})
         if manifest != stored:
             manifest.save(folder)
         draft = _draft(folder, manifest, whole)
@@ -98,7 +105,7 @@ def writing(folder: Path, plan: Manifest, tokens_per_row: float = 0.0) -> Iterat
             yield draft
         except AqstoreError:
             # With nothing stored, leave no recipe that would refuse the mended command.
-            if not stored and not (folder / RECORDS).exists():
+            if not stored and not shared and not (folder / RECORDS).exists():
                 _prune(folder, manifest)
                 (folder / MANIFEST).unlink()
             raise

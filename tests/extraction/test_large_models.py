@@ -158,6 +158,13 @@ def test_overflow_names_its_own_row_and_not_those_packed_with_it(pool):
     assert tiny.stored(store, pool).max() > 65504
 
 
+def test_a_maximum_does_not_hide_nan():
+    model = tiny.model()
+    model.embed_tokens.weight.data[tiny.VOCABULARY.index("bad")] = torch.nan
+    with pytest.raises(AqstoreError, match="not finite at layer 0"):
+        extract(model, ["good bad work"], tokenizer=tiny.tokenizer(), pool="max", layers=0)
+
+
 @pytest.mark.parametrize("streamed", [False, True])
 def test_compiled_blocks_share_their_graphs(streamed, folder, stream, monkeypatch):
     graphs, calls = [], []

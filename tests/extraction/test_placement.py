@@ -39,7 +39,7 @@ def placed(device, dtype, free, cap=None, others=(), depth=32, longest=512):
 def test_the_placement_fits_the_memory(device, dtype, free, cap, others, kind):
     placement = placed(device, dtype, free, cap, others)
     assert placement.kind == kind
-    assert kind == "spread" or placement.peak <= min(free, cap or free)
+    assert placement.peak <= min(free, cap or free)
 
 
 def test_spreading_keeps_blocks_whole_and_in_order_with_room_to_work():
@@ -47,6 +47,15 @@ def test_spreading_keeps_blocks_whole_and_in_order_with_room_to_work():
     gpus = [placement.device_map[f"layers.{block}"] for block in range(32)]
     assert gpus == sorted(gpus)
     assert max(map(gpus.count, gpus)) * 436_224_000 + placement.work <= 15 * GB
+
+
+@pytest.mark.parametrize(("second", "kind"), [(73 * GB, "resident"), (9 * GB, "streamed")])
+def test_a_busy_first_gpu_is_left_for_a_free_one(second, kind):
+    room = Room(
+        GPUS[0], torch.bfloat16, lambda at: GB if at == GPUS[0] else second, others=GPUS[1:2]
+    )
+    placement = loading.choose_placement(Checkpoint("8B", CONFIG, None, "8B"), 32, 512, room)
+    assert (placement.kind, placement.devices) == (kind, GPUS[1:2])
 
 
 def test_blocks_that_are_not_needed_take_no_room():

@@ -97,7 +97,7 @@ def test_three_ranks_under_torchrun(folder, writes):
     assert printed.count("few 3 rows") == printed.count("The ranks differ in --out") == 3
     for path in ("resumed", "stream"):
         assert_holds(path, ROWS)
-    assert_holds("few", pd.concat([ROWS[:3], ROWS]))
+    assert_holds("few", ROWS)
     assert_holds("alone-2", ROWS[:3])
 
 

@@ -60,10 +60,14 @@ def test_a_stream_resumes_and_then_has_nothing_to_do(extract, writes):
     assert writes.numbers == [0, 1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("limit", [20, 60])
-def test_an_unfinished_stream_may_take_another_limit(extract, writes, limit):
+@pytest.mark.parametrize("limit", [48, 60])
+def test_an_unfinished_stream_may_end_anywhere_beyond_what_is_stored(extract, writes, limit):
     interrupt(extract, writes, 3)
+    for shorter in (5, 32, 47):
+        with pytest.raises(AqstoreError, match="--limit of 48 or more"):
+            extract(limit=shorter)
     assert_holds(extract(limit=limit), ROWS[:limit])
+    assert writes.numbers == list(range(-(-limit // 16)))
 
 
 @pytest.mark.parametrize("limit", [20, 32, 48, 60])
@@ -106,10 +110,41 @@ def test_appending_follows_the_store_and_happens_once(extract, streaming):
     assert store.manifest.recipe.pools == ("max",)
 
 
+@pytest.mark.parametrize("streaming", [True, False])
+def test_data_that_has_grown_adds_only_its_new_rows(extract, streaming):
+    for limit in (20, 21, 45, None):
+        store = extract(streaming=streaming, limit=limit, append=True)
+    assert_holds(store, ROWS)
+
+
+def test_appended_rows_may_be_truncated_but_only_on_one_side():
+    model, long = tiny.saved("short", max_position_embeddings=4), "good work is good work"
+    aqstore.extract(model, ["good"], out="s")
+    store = aqstore.extract(model, [long], out="s", append=True, truncate="left")
+    assert store.token_stats["truncated"].tolist() == [0, 2]
+    with pytest.raises(AqstoreError, match="stored left, asked right"):
+        aqstore.extract(model, ["bad"], out="s", append=True, truncate="right")
+
+
+def test_a_long_prompt_late_in_a_stream_is_held_to_the_cap(extract, monkeypatch):
+    monkeypatch.setattr("aqstore.extraction.plan.SAMPLE_ROWS", 16)
+    save_shards(ROWS.replace({"text": {"good": "good " * 1000}}))
+    with pytest.raises(AqstoreError, match=r"row 69 .* 1,001 tokens need .* Raise --memory"):
+        extract(memory="2MB")
+    assert len(extract(memory="20MB")) == 70
+
+
+def test_shards_of_tokens_stay_small_however_long_the_stream_may_be(extract, monkeypatch):
+    monkeypatch.setattr("aqstore.extraction.plan.SHARD_BYTES", 4 * 32 * 40)
+    assert extract(pool="tokens", limit=20).manifest.segment_rows == 4
+
+
 def test_an_interrupted_append_leaves_the_old_store_and_resumes(extract, writes, said):
     extract(dataset=ROWS[60:], streaming=False)
     interrupt(extract, writes, 2, limit=60, append=True)
     assert_holds(aqstore.open("s.zarr"), ROWS[60:])
+    with pytest.raises(AqstoreError, match=r"deleting the folder s\.zarr/\.staging"):
+        extract(dataset=ROWS[:5], streaming=False, append=True)
     assert_holds(extract(limit=60, append=True), pd.concat([ROWS[60:], ROWS[:60]]))
     assert "32 rows are already stored" in said()
 
@@ -117,7 +152,8 @@ def test_an_interrupted_append_leaves_the_old_store_and_resumes(extract, writes,
 def test_an_appended_lexicon_keeps_words_and_ids_together(folder):
     options = {"templates": ["a {word} work", "the work is {word}"], "out": "s.zarr"}
     aqstore.extract(folder, ["good", "bad"], **options, append=True)
-    rows = aqstore.extract(folder, ["fine", "good"], **options, append=True).rows
+    for _ in range(2):
+        rows = aqstore.extract(folder, ["fine", "good"], **options, append=True).rows
     assert rows["word_id"].tolist() == [0, 0, 1, 1, 2, 2, 0, 0]
 
 

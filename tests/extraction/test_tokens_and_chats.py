@@ -64,6 +64,34 @@ def test_tokens_are_probed_with_a_label_for_each_word():
     assert scores.loc["accuracy", ["pool", "rows", "value"]].tolist() == ["tokens", 300, 1]
 
 
+def test_the_label_that_transformers_ignores_is_no_class():
+    labels = np.random.default_rng(0).integers(2, size=(30, 3)).tolist()
+    rows = {"text": [f"w{n} good work" for n in range(30)], "label": [[-100, *r] for r in labels]}
+    results = aqstore.probe(extract(tiny.model(), pd.DataFrame(rows), pool="tokens,mean", layers=1))
+    assert results.run["targets"][0]["classes"] == [0, 1]
+    assert set(results.scores["rows"]) == {90}
+
+
+def test_data_for_tagging_is_read_by_its_words():
+    rows = pd.DataFrame({"id": ["a"], "tokens": [["very", "good"]], "tags": [[0, 1]]})
+    tokens = extract(tiny.model(), rows, pool="tokens").tokens.select(special=False).rows
+    assert tokens[["token", "tags"]].to_numpy().tolist() == [["very", 0], ["good", 1]]
+
+
+def test_labels_follow_a_plain_prompt_into_its_chat():
+    spans = [{"start": 2, "end": 6, "label": "x"}]
+    rows = pd.DataFrame({"text": ["  good work"], "spans": [spans], "tags": [["a", "b"]]})
+    tokens = extract(tiny.model(), rows, chat=True, pool="tokens").tokens.rows
+    assert tokens["token"].tolist() == ["<s>", "w2", "good", "good", "work", "</s>", "w3"]
+    assert tokens["spans"].dropna().to_dict() == {3: "x"}
+    assert tokens["tags"].dropna().to_dict() == {3: "a", 4: "b"}
+    assert tokens["start"].dropna().to_dict() == {3: 2, 4: 7}
+
+    rows = pd.DataFrame({"messages": [turns("good work")], "spans": [spans]})
+    with pytest.raises(AqstoreError, match="which message"):
+        extract(tiny.model(), rows, pool="tokens", out="other").tokens.select(spans="x")
+
+
 def test_a_chat_has_one_bos_and_the_models_turn_opened():
     model = tiny.model()
     store = extract(model, ["the work was bad"], chat=True, pool="mean")
@@ -104,6 +132,7 @@ def test_a_template_that_prints_the_date_gives_the_same_prompt_every_day():
         (["good"], {"role": "user"}, "--role"),
         ([turns("a", "good"), turns("a")], {"pool": "word", "role": "assistant"}, "row 2 .* role"),
         ([turns("a"), [{"role": "judge", "content": "a"}]], {}, "row 2 .*no such role"),
+        (["good"], {"site": "mlp", "compile": True}, "with --compile"),
         (["good"], {"truncate": "middle"}, "--truncate cannot be"),
     ],
 )

@@ -12,6 +12,7 @@ from pathlib import Path
 import made_stores as made
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import xarray as xr
 from filelock import FileLock
@@ -19,8 +20,9 @@ from filelock import FileLock
 import aqstore
 from aqstore import AqstoreError, DamagedStoreError
 from aqstore.store import appending, journal, pieces
-from aqstore.store.appending import already_holds, require_appendable, staging
+from aqstore.store.appending import require_appendable, staging
 from aqstore.store.manifest import Manifest
+from aqstore.store.overlap import held_rows
 from aqstore.store.segment_writer import write_segment
 from aqstore.store.tables import ROWS, TOKEN_STATS, as_table
 from aqstore.store.writer import writing
@@ -70,21 +72,28 @@ def test_results_go_stale():
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_rows_that_are_there_are_not_added_again(stream):
+def test_rows_that_are_there_are_known_again(stream):
     made.extract(ALL[:11], stream=stream)
-    before = made.contents(store := append(ALL[11:22], stream=stream))
-    for rows in (ALL[:11], ALL[11:22]):
-        assert already_holds(store.manifest, made.plan(rows).recipe) != stream
-        for again in (False, True):
-            assert made.contents(append(rows, stream=again, segment_rows=4)) == before
-    assert not already_holds(store.manifest, made.plan().recipe)
-    assert_holds(append(ALL[22:33], stream=stream), ALL[:33])
+    append(ALL[11:22], stream=stream)
+    for rows, count in [
+        (ALL[:11], 11),
+        (ALL[11:30], 11),
+        (ALL[:30], 22),
+        (pd.concat([ALL[:11], ALL[30:]]), 11),
+        (pd.concat([ALL[:3], ALL[11:22]]), 0),
+        (ALL[22:], 0),
+    ]:
+        assert held(rows) == count
+
+
+def held(rows):
+    return held_rows(FOLDER, lambda skip: [pa.Table.from_pandas(rows[skip:], preserve_index=False)])
 
 
 def test_the_same_prompts_with_other_labels_are_refused():
-    stored = made.extract(ALL[:4]).manifest
-    with pytest.raises(AqstoreError, match="other values of column 'label'"):
-        already_holds(stored, made.plan(ALL[:4].assign(label=7)).recipe)
+    made.extract(ALL[:4])
+    with pytest.raises(AqstoreError, match="other values in the column label"):
+        held(ALL[:6].assign(label=7))
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -110,7 +119,6 @@ def test_the_first_extraction_again_loses_nothing(stream):
         ({"finished": False}, {}, ALL, "unfinished"),
         ({"recipe": None}, {}, ALL, "made from arrays"),
         ({}, {"weights": "v"}, ALL, r"model weights \(stored w, asked v\)"),
-        ({}, {"truncate": "left"}, ALL, r"truncate \(stored none, asked left\)"),
         ({}, {"chat": "c", "role": "user"}, ALL, "chat template .*; role"),
         ({"text_column": "label"}, {}, ALL, "text column"),
         ({}, {}, ["text", "tier"], r"store lacks \(tier\); columns that they lack \(label\)"),
@@ -155,8 +163,7 @@ def test_a_lexicons_ids_continue_the_stores(frame):
         ["fine", "bad", "poor"],
         ["oh so {word}", "{word} {word} day", "a {word} day"],
     )
-    for _ in range(2):
-        rows = append(crossed(words, templates), templates=templates).rows
+    rows = append(crossed(words, templates), templates=templates).rows
     assert rows["word_id"].tolist() == np.repeat([0, 1, 2, 3, 2, 4], 3).tolist()
     assert rows["template_id"].tolist() == [0, 1, 2] * 3 + [3, 2, 0] * 3
 
@@ -216,7 +223,7 @@ def test_a_stop_at_any_step_leaves_the_old_store_or_the_new(monkeypatch):
         assert visible(state) == (old if outcomes[-1] == 5 else new)
     assert outcomes == sorted(outcomes)
     assert min(outcomes.count(5), outcomes.count(10)) > 30
-    for state in states[::16]:
+    for state in states[: outcomes.count(5) : 8]:
         assert made.contents(append(ALL[5:10], state)) == new
 
 
