@@ -120,10 +120,10 @@ class Job(Plan):
         engine, lengths = self.runner.engine, segment.tokens.lengths
         needed = engine.placement.weights + engine.costs.bytes(1, longest := int(lengths.max()))
         if self.cap and needed > self.cap and longest > self.source.census.longest:
+            row = row_numbers([segment.first_row + int(lengths.argmax())])
             raise AqstoreError(
-                f"In {row_numbers([segment.first_row + int(lengths.argmax())])}, {longest:,} tokens "
-                f"need {byte_size(needed)}, and --memory allows {byte_size(self.cap)}. Raise "
-                "--memory: what is stored so far is kept."
+                f"In {row}, {longest:,} tokens need {byte_size(needed)}, and --memory allows "
+                f"{byte_size(self.cap)}. Raise --memory: what is stored so far is kept."
             )
         return segment
 
