@@ -1,5 +1,6 @@
 """The value of `--memory`, and how much memory is free."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,12 @@ def read_memory(given: int | str) -> int:
     if size <= 0:
         raise AqstoreError(f"--memory takes a size, like 2GB, and not '{given}'.")
     return size
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """By its words, as cuBLAS, cuSOLVER and torch's CPU allocator raise plain RuntimeErrors."""
+    words = "MemoryError|out of memory|can't allocate memory|ALLOC_FAILED"
+    return bool(re.search(words, f"{type(error).__name__} {error}"))
 
 
 def free_on_gpu(device: "torch.device") -> int:

@@ -1,7 +1,6 @@
 """Which device a model runs on, in which precision, and how much memory is free there."""
 
 import gc
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
@@ -9,7 +8,7 @@ import torch
 from transformers import PreTrainedConfig
 
 from aqstore.errors import AqstoreError, listing
-from aqstore.memory import free_on_gpu, free_on_host
+from aqstore.memory import free_on_gpu, free_on_host, is_out_of_memory
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 CPU = torch.device("cpu")
@@ -92,10 +91,8 @@ def runs_out_of_memory(work: Callable[[], object]) -> bool:
     try:
         work()
         return False
-    except (MemoryError, torch.OutOfMemoryError):
-        pass
-    except RuntimeError as error:  # only CUDA's own allocator has a class for it
-        if not re.search("out of memory|can't allocate memory|ALLOC_FAILED", str(error)):
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
             raise
     gc.collect()  # the failed pass's frames hold its tensors
     torch.cuda.empty_cache()

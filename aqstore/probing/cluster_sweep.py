@@ -1,5 +1,6 @@
 """Two ways to use a cluster: a cell for each worker, or each cell's rows spread over them all."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -28,7 +29,9 @@ def cluster_planner(cluster: Cluster, device: str | None, client: Machine) -> Pl
     found = cluster.machines(device, client.memory)
     least = replace(min(found, key=lambda m: m.memory), threads=min(m.threads for m in found))
     if all(machine.device_memory for machine in found):
-        least = replace(least, device_memory=min(m.device_memory or 0 for m in found))
+        sharing = Counter(machine.card for machine in found)
+        shares = ((machine.device_memory or 0) // sharing[machine.card] for machine in found)
+        least = replace(least, device_memory=min(shares))
     elif not device:
         least = replace(least, device=CPU, device_memory=None)
     log.info("Probing on %s at %s. Workers: %d.", least.device, cluster.address, len(found))

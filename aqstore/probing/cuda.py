@@ -1,5 +1,6 @@
 """The methods of `devices.Device`, in torch. Only `host` waits for the GPU."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -8,7 +9,8 @@ import numpy as np
 import torch
 
 from aqstore.errors import AqstoreError
-from aqstore.memory import free_on_gpu
+from aqstore.memory import free_on_gpu, is_out_of_memory
+from aqstore.probing import linalg
 from aqstore.probing.devices import Device, Tensor, UnusableDeviceError
 from aqstore.probing.footprints import FACTOR_BYTES
 
@@ -20,12 +22,14 @@ class Gpu(Device):
     xp: Any = torch
 
     def __init__(self, name: str) -> None:
+        if not re.fullmatch(r"(cpu|cuda)(:\d+)?", name):
+            raise AqstoreError(f"--device takes cpu, cuda or cuda:N, and not '{name}'.")
         try:
             self.device = torch.empty(0, device=name).device
             self._float64 = self.put(np.zeros(1))
             # Shows that it computes in float64, and loads torch's solvers, which threads race to.
             self.host(self.inverse_root(self.symmetric(2), 1.0))
-        except (RuntimeError, AssertionError, ImportError, TypeError) as error:
+        except (RuntimeError, AssertionError) as error:
             cause = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
             raise UnusableDeviceError(f"Torch cannot compute on '{name}': {cause}.") from error
 
@@ -59,10 +63,7 @@ class Gpu(Device):
         return (vectors @ matrix * vectors).sum(dim=1)
 
     def solve_shifted(self, matrix: Tensor, right: Tensor, shifts: Sequence[float]) -> Tensor:
-        """By Cholesky for each shift, which a GPU does far faster than one reduction.
-
-        A solution is NaN where the shift is too small to outweigh the matrix's rounding.
-        """
+        """By Cholesky for each shift, which a GPU does far faster than one reduction."""
         solutions = []
         together = max(1, FACTOR_BYTES // matrix.nbytes)
         for some in self.put(np.array(shifts, float)).split(together):
@@ -73,7 +74,11 @@ class Gpu(Device):
             solved = torch.linalg.solve_triangular(factors.mT, half, upper=True).mT
             solutions.append(solved.masked_fill(faults[:, None, None] != 0, torch.nan))
             del shifted, factors
-        return torch.cat(solutions)
+        found = torch.cat(solutions)
+        if self.host(found.isnan().any()):  # a shift too small to outweigh the matrix's rounding
+            on_host = np.asfortranarray(self.host(matrix)), self.host(right)
+            return self.put(linalg.solve_shifted(*on_host, shifts))
+        return found
 
     def inverse_root(self, matrix: Tensor, shift: float) -> Tensor:
         matrix.diagonal().add_(shift)
@@ -94,19 +99,32 @@ class Gpu(Device):
             raise UnusableDeviceError(f"The GPU {self.device} is nearly full.")
         return int(USABLE * (free - RESERVE))
 
+    def card(self) -> str | None:
+        is_cuda = self.device.type == "cuda"
+        return str(torch.cuda.get_device_properties(self.device).uuid) if is_cuda else None
+
     @contextmanager
-    def in_use(self) -> Iterator[None]:
+    def in_process(self) -> Iterator[None]:
         """Products keep all of float32's digits, even in a program that turned TF32 on."""
         products = torch.backends.cuda.matmul
         if rounding := products.fp32_precision == "tf32":
             products.fp32_precision = "ieee"
         try:
             yield
-        except torch.OutOfMemoryError as error:
+        finally:
+            if rounding:
+                products.fp32_precision = "tf32"
+            torch.cuda.empty_cache()
+
+    @contextmanager
+    def in_thread(self) -> Iterator[None]:
+        try:
+            with torch.autocast(self.device.type, enabled=False):
+                yield
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             raise AqstoreError(
                 f"The GPU {self.device} ran out of memory, perhaps to another program. Run the "
                 "same command again, with --device cpu if need be: finished layers are kept."
             ) from error
-        finally:
-            if rounding:
-                products.fp32_precision = "tf32"

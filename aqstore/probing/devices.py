@@ -6,8 +6,7 @@ and square matrices are a device's `Tensor`s. Anything the size of a probe is Nu
 
 import ctypes
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -61,9 +60,17 @@ class Device:
         """Bytes of its own that a run may use, or None where its memory is the process's."""
         return None
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        yield
+    def card(self) -> str | None:
+        """What processes that share its memory know it by."""
+        return None
+
+    def in_process(self) -> AbstractContextManager[None]:
+        """Entered once, for as long as any thread computes."""
+        return nullcontext()
+
+    def in_thread(self) -> AbstractContextManager[None]:
+        """Entered by each thread that is not aqstore's own."""
+        return nullcontext()
 
 
 @cache

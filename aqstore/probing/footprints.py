@@ -14,6 +14,11 @@ def keeps_rows(rows: int, width: int, folds: int) -> bool:
     return rows < width or (folds > 10 and rows < folds * width)
 
 
+def few_rows(rows: int, width: int) -> bool:
+    """Then few directions outweigh the logistic penalty, and a small sketch holds them all."""
+    return rows < 4 * width
+
+
 @dataclass(frozen=True)
 class Effort:
     """`team` fits share each pass. With a `rank`, a sketch stands in for the square of moments."""
@@ -75,9 +80,8 @@ class Shape:
 
     def collects(self, method: Method) -> bool:
         """Whether a solver takes the whole layer into one process."""
-        ridge = self.solutions and keeps_rows(self.rows, self.width, self.folds)
-        logistic = self.classes and self.rows < self.width
-        return bool((ridge and not method.ridge.rank) or (logistic and not method.logistic.rank))
+        direct = self.solutions and not method.ridge.rank
+        return bool(direct and keeps_rows(self.rows, self.width, self.folds))
 
     def ridge(self, method: Method) -> Need:
         if not self.solutions:
@@ -105,15 +109,15 @@ class Shape:
         vector, effort, threads = 8 * self.width, method.logistic, method.threads
         teams = threads if self.rows <= method.tile_rows else 1
         outputs = min(effort.team, self.folds + 1) * self.classes
-        searches = min(effort.team * teams, self.folds + 1) * (self.classes - 1)
+        fits = min(effort.team * teams, self.folds + 1)
+        searches = fits * (self.classes - 1)
         state = Need((3 * HISTORY + 16) * searches * vector, 3 * threads * outputs * vector)
         if effort.rank:
             rank = self._rank(effort)
-            return state + Need(rank * vector, 0) + self._products(method, max(rank, 2 * outputs))
-        squares = Need(0, (1.5 * threads + 1.5) * self._square)
-        if self.rows < self.width:
-            squares = Need(0, 2 * self.layer + 3 * self._square)
-        return state + squares + self._reading(method, 2 * outputs)
+            sketches = Need((fits / 2 + teams) * rank * vector, 0)
+            return state + sketches + self._products(method, max(rank, 2 * outputs))
+        squares = threads * min(effort.team + 1, self.folds) + 3 * teams + fits / 2
+        return state + Need(0, squares * self.width * vector) + self._reading(method, 2 * outputs)
 
     def _rank(self, effort: Effort) -> int:
         return min(effort.rank, self.rows, self.width)

@@ -90,6 +90,8 @@ def probe(
         "store_digest": opened.manifest.digest,
         "targets": {entry.target.name: entry.target.task for entry in designs},
         "group": group,
+        "group_spans_stores": named_group
+        and any(other.path != opened.path for other in split.tests.values()),
         "where": [str(condition) for condition in conditions(where)],
         "train": [str(condition) for condition in conditions(train)],
         "test": {name: other.manifest.digest for name, other in split.tests.items()},

@@ -13,19 +13,17 @@ from scipy.linalg import helmert
 from aqstore.probing.devices import Tensor
 from aqstore.probing.features import Features
 from aqstore.probing.folds import Folds, HeldOut
-from aqstore.probing.footprints import Effort
+from aqstore.probing.footprints import Effort, few_rows
 from aqstore.probing.lanes import Lane
 from aqstore.probing.lbfgs import Search, in_lockstep, search
 from aqstore.probing.probes import Probe
 from aqstore.probing.scales import Scaler
-from aqstore.probing.whitening import survey
+from aqstore.probing.whitening import surveyor
 
 C = 1.0
-TOLERANCE = 1e-6  # of the objective, for each row, were every class as rare as the rarest
+TOLERANCE = 1e-7  # of the objective, for each row, were every class as rare as the rarest
+LOOSEST = 1e-3  # in all: directions that only the penalty holds get no firmer with more rows
 STEEPEST = 1e-4  # of the gradient, for each row: scikit-learn's own test
-# Under a sketch the fall still expected reads low, so the tolerance is stricter. It is for all wide
-# features too, or their scores would depend on whether --memory called for a sketch.
-STRICTER, WIDE = 0.01, 1024
 
 
 def _basis(classes: int) -> np.ndarray:
@@ -48,12 +46,12 @@ def fit_logistic(features: Features, folds: Folds, number: int, effort: Effort) 
     shape = classes - 1, features.width + 1  # of a point: each output's weights, then its bias
     # The Hessian is about curvature·ZᵀZ + I/C. With few rows for each feature the classes come
     # apart, and the loss ends up far flatter than it starts.
-    curvature = min(5e-4 * max(2, features.rows / features.width), 1 / max(4, classes))
-    scales, whiten = survey(features, folds, 1 / (C * curvature), effort.rank)
-    tolerance = TOLERANCE * (STRICTER if effort.rank or features.width > WIDE else 1)
+    flatness = 1e-4 if few_rows(features.rows, features.width) else 5e-4
+    curvature = min(flatness * max(2, features.rows / features.width), 1 / max(4, classes))
+    survey = surveyor(features, folds, 1 / (C * curvature), effort.rank)
 
     def fit_team(team: Sequence[HeldOut]) -> list[Probe]:
-        scalers = [scales.scaler(held_out) for held_out in team]
+        scalers, whiteners = zip(*survey(team), strict=True)
         counts = [np.delete(by_fold, list(held_out), axis=0).sum(axis=0) for held_out in team]
         balance = np.array([_balance(count, basis, features.width) for count in counts])
 
@@ -65,11 +63,13 @@ def fit_logistic(features: Features, folds: Folds, number: int, effort: Effort) 
             values, gradients = _objective(features, loss, own_scalers, points.reshape(-1, *shape))
             slopes = gradients[..., :-1].astype(np.float32)
             whitened = gradients / features.rows
-            whitened[..., :-1] = whiten(slopes.reshape(-1, features.width)).reshape(slopes.shape)
+            whitened[..., :-1] = [
+                whiteners[fit](own) for fit, own in zip(fits, slopes, strict=True)
+            ]
             steered = balance[fits] @ whitened
             return values, gradients.reshape(points.shape), steered.reshape(points.shape)
 
-        searches = [_search(count, basis, features.width, tolerance) for count in counts]
+        searches = [_search(count, basis, features.width) for count in counts]
         probes = []
         for scaler, (point, converged) in zip(
             scalers, in_lockstep(searches, evaluate), strict=True
@@ -81,11 +81,12 @@ def fit_logistic(features: Features, folds: Folds, number: int, effort: Effort) 
     return features.in_teams(fit_team, folds.held_out, effort.team)
 
 
-def _search(counts: np.ndarray, basis: np.ndarray, width: int, tolerance: float) -> Search:
+def _search(counts: np.ndarray, basis: np.ndarray, width: int) -> Search:
     """One that starts from the best fit that ignores the features."""
     bias = np.log(counts / counts[0]) @ basis
     start = np.column_stack([np.zeros((len(bias), width)), bias]).ravel()
-    return search(start, tolerance * len(counts) * counts.min(), STEEPEST * counts.sum())
+    tolerance = min(TOLERANCE * len(counts) * counts.min(), LOOSEST)
+    return search(start, tolerance, STEEPEST * counts.sum())
 
 
 def _balance(counts: np.ndarray, basis: np.ndarray, width: int) -> np.ndarray:

@@ -64,8 +64,7 @@ def iterated_paths(
     sets: Sequence[HeldOut],
     effort: Effort,
 ) -> list[Path]:
-    (sums,) = features.total(partial(_sums, folds.count, regressed))
-    scales = Scales(features.origin, np.bincount(folds.of_row), features.device.host(sums))
+    scales = Scales.gather(features, folds, regressed)
     targets = regressed.centred(features.truths)
     target_sums = np.array([np.bincount(folds.of_row, column) for column in targets.T])
 
@@ -99,13 +98,6 @@ def iterated_paths(
 
     teams = (sets[first : first + effort.team] for first in range(0, len(sets), effort.team))
     return [path for team in teams for path in for_team(team)]
-
-
-def _sums(folds: int, regressed: Regressed, lane: Lane) -> list[Tensor]:
-    sums = lane.device.zeros((folds, 2 + len(regressed.numbers), len(lane.origin)))
-    for part, values in lane:
-        Scales.add(sums, part, values, regressed, lane.device)
-    return [sums]
 
 
 def _squared_errors(

@@ -41,21 +41,21 @@ def _add_moments(total: Tensor, values: Tensor, targets: np.ndarray, device: Dev
     device.add_gram(total, joined)
 
 
-def _fold_moments(team: Sequence[int], regressed: Regressed, lane: Lane) -> list[Tensor]:
+def bin_moments(bins: Sequence[Collection[int]], regressed: Regressed, lane: Lane) -> list[Tensor]:
+    """For each bin of folds AᵀA in float64, where A's columns are the features, targets and 1."""
     device = lane.device
-    size = len(lane.origin) + len(regressed.numbers) + 1
-    totals = {fold: device.symmetric(size) for fold in team}
+    totals = [device.symmetric(len(lane.origin) + len(regressed.numbers) + 1) for _ in bins]
     for part, values in lane:
         targets = regressed.centred(part.truths)
-        for fold, places in part.by_fold():
-            if fold in totals:
-                _add_moments(totals[fold], values[device.put(places)], targets[places], device)
-    return list(totals.values())
+        for folds, total in zip(bins, totals, strict=True):
+            if len(places := np.flatnonzero(np.isin(part.fold, list(folds)))):
+                _add_moments(total, values[device.put(places)], targets[places], device)
+    return totals
 
 
 @dataclass(frozen=True)
 class FoldMoments:
-    """For each fold AᵀA in float64, where A's columns are the features, the targets and 1."""
+    """Each fold's `bin_moments`."""
 
     origin: np.ndarray
     moments: Sequence[Tensor]
@@ -64,7 +64,7 @@ class FoldMoments:
     @classmethod
     def gather(cls, features: Features, folds: Folds, regressed: Regressed) -> "FoldMoments":
         def for_team(team: Sequence[int]) -> list[Tensor]:
-            return features.total(partial(_fold_moments, team, regressed))
+            return features.total(partial(bin_moments, [[fold] for fold in team], regressed))
 
         moments = features.in_teams(for_team, range(folds.count), folds.count)
         return cls(features.origin, moments, features.device)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from aqstore.console import byte_size
 from aqstore.errors import AqstoreError
 from aqstore.probing.devices import CPU
-from aqstore.probing.footprints import Effort, Method, Need, Shape
+from aqstore.probing.footprints import Effort, Method, Need, Shape, few_rows
 
 TILE_BYTES = 8 * 2**20  # stays in cache between a pass's two products
 GPU_TILE_BYTES = 64 * 2**20  # repays the launch of its kernels
@@ -18,7 +18,8 @@ ROW_ALLOWANCE = 150 * 10**6
 # Each from the fastest to the smallest.
 SKETCHES = [Effort(*sizes) for sizes in [(16, 256), (16, 128), (8, 128), (8, 64), (4, 64), (2, 64)]]
 RIDGE = [Effort(1), *SKETCHES, Effort(1, 64), Effort(1, 8)]
-LOGISTIC = [Effort(12), Effort(3), Effort(12, 512), *SKETCHES, Effort(1), *RIDGE[-2:]]
+LOGISTIC = [Effort(12), Effort(3), *SKETCHES, Effort(1), *RIDGE[-2:]]
+LOGISTIC_OF_FEW_ROWS = [Effort(12, 64), *SKETCHES[-2:], *RIDGE[-2:]]
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Machine:
     device_memory: int | None = None
     held: int = 0
     limit: str = "--memory"  # what set `memory`
+    card: str | None = None
 
     def spare(self, need: Need) -> float:
         """The device's bytes that are left over, or less than 0 where `need` does not fit."""
@@ -92,7 +94,8 @@ def _best_method(shape: Shape, machine: Machine, client: Machine | None) -> Meth
             raise _too_small(need(chosen) + allowance, machine)
         return chosen.ridge
 
-    method = replace(least, ridge=best(shape.ridge, RIDGE), logistic=best(shape.logistic, LOGISTIC))
+    ladder = LOGISTIC_OF_FEW_ROWS if few_rows(shape.rows, shape.width) else LOGISTIC
+    method = replace(least, ridge=best(shape.ridge, RIDGE), logistic=best(shape.logistic, ladder))
     tile_bytes = TILE_BYTES if machine.device == CPU else GPU_TILE_BYTES
     fastest = min(max(tile_bytes // (4 * shape.width), 1024), 16384)
     choices = (replace(method, tile_rows=fastest // part) for part in (1, 2, 4, 8, 16))

@@ -15,7 +15,7 @@ from distributed import Worker, get_worker
 
 import aqstore
 from aqstore.errors import AqstoreError
-from aqstore.probing.devices import choose_device, open_device
+from aqstore.probing.devices import Device, choose_device, open_device
 from aqstore.probing.lanes import Lane, scan
 from aqstore.probing.plans import Machine, Plan
 from aqstore.probing.workers import Workers, blas_threads
@@ -83,25 +83,27 @@ def describe(ticket: Ticket, device: str | None, memory: float, dask_worker: Wor
         left = USABLE * own - psutil.Process().memory_info().rss
         if left < memory:
             memory, limit = left, "the workers' --memory-limit"
-    free = open_device(device).free_memory()
-    return Machine(_cores(dask_worker), memory, device, free, limit=limit)
+    opened, cores = open_device(device), _cores(dask_worker)
+    return Machine(cores, memory, device, opened.free_memory(), limit=limit, card=opened.card())
 
 
 class _Seats:
     """Dask starts a task for each of a worker's threads, and memory may allow fewer.
 
-    BLAS's threads are the process's, so the first task in limits them and the last restores them.
+    BLAS's threads and torch's precision are the process's, so the first task in sets them and the
+    last restores them.
     """
 
     def __init__(self, count: int) -> None:
         self.free, self.lock, self.limits, self.taken = Semaphore(count), Lock(), ExitStack(), 0
 
     @contextmanager
-    def take(self, blas: int) -> Iterator[None]:
+    def take(self, blas: int, device: Device) -> Iterator[None]:
         with self.free:
             with self.lock:
                 if not self.taken:
                     self.limits.enter_context(blas_threads(blas))
+                    self.limits.enter_context(device.in_process())
                 self.taken += 1
             try:
                 yield
@@ -121,7 +123,8 @@ def work(ticket: Ticket, plan: Plan, function: Callable[..., R], *inputs: object
     _admit(ticket, worker.address)  # it may have joined since the run began
     seats = _SEATS.setdefault(plan.at_once, _Seats(plan.at_once))
     blas = _cores(worker) // (plan.at_once * method.threads)
-    with seats.take(blas), open_device(method.device).in_use():
+    device = open_device(method.device)
+    with seats.take(blas, device), device.in_thread():
         return function(*inputs, Workers(method.threads))
 
 

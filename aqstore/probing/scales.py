@@ -2,11 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from aqstore.probing.devices import Device, Tensor
-from aqstore.probing.lanes import Part
+from aqstore.probing.devices import Tensor
+from aqstore.probing.features import Features
+from aqstore.probing.folds import Folds
+from aqstore.probing.lanes import Lane
 
 
 def inverse_scale(mean: Tensor, mean_square: Tensor) -> Tensor:
@@ -25,14 +28,6 @@ class Scaler:
     def of(cls, origin: np.ndarray, mean: np.ndarray, mean_square: np.ndarray) -> "Scaler":
         """From the means of values measured from `origin`, and of their squares."""
         return cls(origin + mean, inverse_scale(mean, mean_square))
-
-    def standardise(self, gram: Tensor, mean: np.ndarray, rows: float, device: Device) -> Tensor:
-        """Turn XᵀX, of so many rows with this mean, into ZᵀZ in place."""
-        device.add_gram(gram, device.put(mean[None]), -rows)
-        inverse = device.put(self.inverse_scale)
-        gram *= inverse
-        gram *= inverse[:, None]
-        return gram
 
     def affine(
         self, weights: np.ndarray, bias: np.ndarray | float, origin: np.ndarray
@@ -64,20 +59,10 @@ class Scales:
     counts: np.ndarray  # (fold,)
     sums: np.ndarray  # (fold, 2 + target, feature)
 
-    @staticmethod
-    def add(
-        sums: Tensor, part: Part, values: Tensor, regressed: Regressed, device: Device
-    ) -> Tensor:
-        """Add a tile to `sums`. Returns the sums of its own squares."""
-        amounts = np.vstack([np.ones(len(values)), regressed.centred(part.truths).T])
-        total = device.zeros(values.shape[1])
-        for fold, places in part.by_fold():
-            mine = device.double(values[device.put(places)])
-            squares = device.xp.einsum("ij,ij->j", mine, mine)
-            total += squares
-            sums[fold, 0] += squares
-            sums[fold, 1:] += device.put(amounts[:, places]) @ mine
-        return total
+    @classmethod
+    def gather(cls, features: Features, folds: Folds, regressed: Regressed) -> "Scales":
+        (sums,) = features.total(partial(_sums, folds.count, regressed))
+        return cls(features.origin, np.bincount(folds.of_row), features.device.host(sums))
 
     def means(self, held_out: Collection[int]) -> tuple[int, np.ndarray]:
         """A training set's rows, and its `sums` over that."""
@@ -87,3 +72,15 @@ class Scales:
     def scaler(self, held_out: Collection[int]) -> Scaler:
         _, (mean_square, mean, *_) = self.means(held_out)
         return Scaler.of(self.origin, mean, mean_square)
+
+
+def _sums(folds: int, regressed: Regressed, lane: Lane) -> list[Tensor]:
+    device = lane.device
+    sums = device.zeros((folds, 2 + len(regressed.numbers), len(lane.origin)))
+    for part, values in lane:
+        amounts = np.vstack([np.ones(len(values)), regressed.centred(part.truths).T])
+        for fold, places in part.by_fold():
+            mine = device.double(values[device.put(places)])
+            sums[fold, 0] += device.xp.einsum("ij,ij->j", mine, mine)
+            sums[fold, 1:] += device.put(amounts[:, places]) @ mine
+    return [sums]

@@ -12,7 +12,9 @@ from aqstore.probing.folds import HeldOut
 from aqstore.probing.lanes import Lane
 from aqstore.probing.scales import Scaler, Scales
 
-NEGLIGIBLE = 1e-10  # of the largest eigenvalue
+Precision = type[np.float32] | type[np.float64]
+
+NEGLIGIBLE = {np.float32: 1e-6, np.float64: 1e-10}  # of the largest eigenvalue
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,13 @@ class Gram:
         return cls(scales.scaler(held_out), ~np.isin(range(len(scales.counts)), list(held_out)))
 
 
-def multiply(features: Features, pairs: Sequence[tuple[Gram, np.ndarray]]) -> list[np.ndarray]:
-    """Each Gram times its own vectors (vector, feature), all in one pass and in float64."""
+def multiply(
+    features: Features, pairs: Sequence[tuple[Gram, np.ndarray]], precision: Precision = np.float64
+) -> list[np.ndarray]:
+    """Each Gram times its own vectors (vector, feature), all in one pass."""
     counts = [len(vectors) for _, vectors in pairs]
     affine = [gram.scaler.affine(vectors, 0.0, features.origin) for gram, vectors in pairs]
-    slopes, bias = map(np.concatenate, zip(*affine, strict=True))
+    slopes, bias = (np.concatenate(each, dtype=precision) for each in zip(*affine, strict=True))
     del affine
     trains = np.repeat([gram.trains for gram, _ in pairs], counts, axis=0)
     (totals,) = features.total(partial(_there_and_back, slopes, bias, trains))
@@ -48,7 +52,7 @@ def _there_and_back(
     device = lane.device
     vectors, offsets, total = device.put(slopes), device.put(bias), device.zeros(slopes.shape)
     for part, values in lane:
-        values = device.double(values)
+        values = device.double(values) if slopes.dtype == np.float64 else values
         outputs = vectors @ values.T
         outputs += offsets[:, None]
         outputs *= device.put(trains[:, part.fold])
@@ -69,14 +73,16 @@ class Sketch:
     variances: np.ndarray
 
     @classmethod
-    def of(cls, features: Features, gram: Gram, rank: int) -> "Sketch":
+    def of(
+        cls, features: Features, gram: Gram, rank: int, precision: Precision = np.float64
+    ) -> "Sketch":
         shape = min(rank, features.rows, features.width), features.width
         trials = np.random.default_rng(0).standard_normal(shape)
-        (products,) = multiply(features, [(gram, trials)])
-        factor = _whitener(products @ trials.T)[0] @ products
+        (products,) = multiply(features, [(gram, trials)], precision)
+        factor = _whitener(products @ trials.T, NEGLIGIBLE[precision])[0] @ products
         del trials, products
-        rotation, variances = _whitener(factor @ factor.T)
-        return cls(rotation @ factor, variances)
+        rotation, variances = _whitener(factor @ factor.T, NEGLIGIBLE[np.float64])
+        return cls((rotation @ factor).astype(precision, copy=False), variances.astype(precision))
 
     def solve(self, vectors: np.ndarray, shifts: np.ndarray | float) -> np.ndarray:
         """Roughly (ZᵀZ + shift·I)⁻¹ times each vector, with what is not sketched taken as flat."""
@@ -85,8 +91,8 @@ class Sketch:
         return (vectors - (vectors @ self.directions.T * excess) @ self.directions) / floor
 
 
-def _whitener(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _whitener(matrix: np.ndarray, negligible: float) -> tuple[np.ndarray, np.ndarray]:
     """`R` for which `R @ matrix @ R.T` is the identity, and the eigenvalues kept, least first."""
     values, vectors = np.linalg.eigh(matrix)
-    kept = values > NEGLIGIBLE * values.max(initial=0)
+    kept = values > negligible * values.max(initial=0)
     return (vectors[:, kept] / np.sqrt(values[kept])).T, values[kept]

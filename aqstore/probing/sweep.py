@@ -10,7 +10,7 @@ from dask.system import CPU_COUNT
 from aqstore.console import byte_size, log
 from aqstore.probing.cells import Cell, Outcome
 from aqstore.probing.devices import CPU, choose_device, open_device
-from aqstore.probing.footprints import Method, Shape
+from aqstore.probing.footprints import Method, Shape, few_rows
 from aqstore.probing.plans import ROW_ALLOWANCE, Machine, Plan, plan
 from aqstore.probing.workers import Workers, blas_threads
 from aqstore.store.reader import Store
@@ -44,8 +44,8 @@ class OnThreads:
         def solve(cell: Cell) -> None:
             finish(cell, cell.problem(method.tile_rows).solve(method, workers.only(method.threads)))
 
-        busy = workers.count * method.threads
-        with blas_threads(CPU_COUNT // busy), open_device(method.device).in_use():
+        busy, device = workers.count * method.threads, open_device(method.device)
+        with blas_threads(CPU_COUNT // busy), device.in_process(), device.in_thread():
             workers.map(solve, cells)
 
 
@@ -81,8 +81,13 @@ def plan_sweep(cells: Sequence[Cell], plan_for: Planner) -> list[tuple[Run, list
 
 
 def _tell_of_slow_solvers(shape: Shape, method: Method) -> None:
-    efforts = {"ridge": method.ridge, "logistic regression": method.logistic}
-    if slow := [name for name, effort in efforts.items() if effort.rank]:
+    sketches = {
+        "ridge": shape.solutions and method.ridge.rank,
+        "logistic regression": shape.classes
+        and method.logistic.rank
+        and not few_rows(shape.rows, shape.width),
+    }
+    if slow := [name for name, sketched in sketches.items() if sketched]:
         log.info(
             f"The moments of {shape.width:,} features do not fit in memory, so "
             f"{' and '.join(slow)} will make more passes over the data. More --memory is faster."

@@ -35,12 +35,12 @@ class Path:
         return cls(errors, fit if len(errors) <= 1 else None)
 
 
-def primal(
-    parts: Sequence[Tensor], origin: np.ndarray, penalties: Sequence[float], device: Device
-) -> Fit:
-    """From the moments of the set's parts: AᵀA, where A's columns are features, targets and 1.
+def standardised(
+    parts: Sequence[Tensor], origin: np.ndarray, device: Device
+) -> tuple[Scaler, Tensor, np.ndarray]:
+    """A set's scaler, its ZᵀZ, and the rows of its moments for the targets and for 1.
 
-    They are added up, not taken from a total, so held-out rows leave no rounding behind.
+    Its parts' moments are added up, not taken from a total, so held-out rows leave no rounding.
     """
     width = len(origin)
     gram = device.symmetric(width)
@@ -48,10 +48,23 @@ def primal(
         gram += part[:width, :width]
     border = device.host(sum(part[width:] for part in parts))
     rows = border[-1, -1]
-    mean, target_means = border[-1, :width] / rows, border[-1, width:-1] / rows
+    mean = border[-1, :width] / rows
     scaler = Scaler.of(origin, mean, device.host(gram.diagonal()) / rows)
-    scaler.standardise(gram, mean, rows, device)
-    cross = (border[:-1, :width] - rows * np.outer(target_means, mean)) * scaler.inverse_scale
+    device.add_gram(gram, device.put(mean[None]), -rows)
+    inverse = device.put(scaler.inverse_scale)
+    gram *= inverse
+    gram *= inverse[:, None]
+    return scaler, gram, border
+
+
+def primal(
+    parts: Sequence[Tensor], origin: np.ndarray, penalties: Sequence[float], device: Device
+) -> Fit:
+    """From the moments of the set's parts: AᵀA, where A's columns are features, targets and 1."""
+    scaler, gram, border = standardised(parts, origin, device)
+    width, sums = len(origin), border[-1]
+    target_means = sums[width:-1] / sums[-1]
+    cross = (border[:-1, :width] - np.outer(target_means, sums[:width])) * scaler.inverse_scale
     weights = device.solve_shifted(gram, device.put(cross), penalties)
     return Fit(scaler, device.host(weights), target_means)
 

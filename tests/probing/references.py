@@ -60,9 +60,9 @@ def assert_nested_ridge(results, x, y, target=None, layer=0):
 
 
 @threadpool_limits.wrap(1)
-def assert_logistic(results, x, y, target=None, layer=0):
+def assert_logistic(results, x, y, target=None, layer=0, atol=0.01):
     found = results.predictions(layer, target)
     expected = cross_val_predict(
         logistic(), x, y, groups=found["fold"], cv=LeaveOneGroupOut(), method="predict_proba"
     )
-    np.testing.assert_allclose(found[[f"p({c})" for c in np.unique(y)]], expected, atol=0.01)
+    np.testing.assert_allclose(found[[f"p({c})" for c in np.unique(y)]], expected, atol=atol)

@@ -69,7 +69,7 @@ def test_the_strict_tensors_catch_what_a_gpu_would(slip):
     ("rows", "width", "rank"), [(200, 20, 0), (60, 150, 0), (100, 101, 0), (200, 20, 8)]
 )
 def test_each_solver_matches_scikit_learn(store_of, monkeypatch, device, rows, width, rank):
-    for ladder in ("RIDGE", "LOGISTIC"):
+    for ladder in ("RIDGE", "LOGISTIC", "LOGISTIC_OF_FEW_ROWS"):
         monkeypatch.setattr(plans, ladder, [Effort(12, rank)])
     monkeypatch.setattr("aqstore.probing.systems.SLAB", 64)
     x, y, groups = problem(0, rows, width)
@@ -106,23 +106,26 @@ def test_the_host_waits_for_the_device_only_a_few_times_a_step(store_of, monkeyp
     for target in ("score", "label"):
         monkeypatch.setattr(Elsewhere, "trips", 0)
         aqstore.probe(store, target=target, device=TORCH_ON_CPU)
-        # Ridge has 16 training sets, which hold out 25 folds between them.
-        assert 0 < Elsewhere.trips <= (2 * len(steps) if steps else 16 + 25) + 2
+        # Ridge has 16 training sets, which hold out 25 folds between them. Logistic has 6.
+        assert 0 < Elsewhere.trips <= (len(steps) + 6 if steps else 2 * 16 + 25) + 2
 
 
 @pytest.mark.parametrize("device", EVERY_DEVICE)
-def test_a_factorisation_that_fails_is_no_score(store_of, device):
+def test_a_penalty_too_small_to_factorise_costs_no_score(store_of, device):
     x, y, groups = problem(0, 200, 40)
     x[:, 20:] = x[:, :20]
-    results = aqstore.probe(store_of(x, score=y, group=groups), alphas=[1e-300, 1], device=device)
-    assert np.isnan(value(results, "r2"))
-    assert set(results.scores["reason"]) == {"the fit did not converge"}
+    store, options = store_of(x, score=y, group=groups), {"alphas": [1e-14, 1]}
+    expected, found = (aqstore.probe(store, device=d, out=d, **options) for d in ("cpu", device))
+    assert value(found, "r2") == pytest.approx(value(expected, "r2"), abs=0.02)
 
 
-@pytest.mark.parametrize("name", ["cuda:99", "gpu", "meta"])
-def test_a_device_that_cannot_compute_is_refused(store_of, name):
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("cuda:99", "cannot compute on 'cuda:99'.*--device cpu"), ("gpu", "cpu, cuda or cuda:N")],
+)
+def test_a_device_that_cannot_compute_is_refused(store_of, name, message):
     x, y, _ = problem(0, 60, 8)
-    with pytest.raises(aqstore.AqstoreError, match=f"cannot compute on '{name}'.*--device cpu"):
+    with pytest.raises(aqstore.AqstoreError, match=message):
         aqstore.probe(store_of(x, score=y), device=name)
 
 
@@ -133,19 +136,24 @@ def test_a_gpu_is_chosen_only_if_torch_can_use_it(monkeypatch, said):
     assert ("Probing on the CPU. Torch cannot" in said()) != usable
 
 
-def test_a_run_turns_tf32_off_and_explains_a_full_gpu(request):
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError(), RuntimeError("CUBLAS_STATUS_ALLOC_FAILED")]
+)
+def test_a_run_keeps_its_digits_and_explains_a_full_gpu(store_of, monkeypatch, request, error):
     products, seen = torch.backends.cuda.matmul, []
     request.addfinalizer(partial(setattr, products, "fp32_precision", products.fp32_precision))
     products.fp32_precision = "tf32"
 
-    def overflow():
-        with devices.open_device(TORCH_ON_CPU).in_use():
-            seen.append(products.fp32_precision)
-            raise torch.OutOfMemoryError
+    def overflow(*_):
+        seen.append((products.fp32_precision, torch.is_autocast_enabled("cpu")))
+        raise error
 
-    with pytest.raises(aqstore.AqstoreError, match="ran out of memory"):
-        overflow()
-    assert [*seen, products.fp32_precision] == ["ieee", "tf32"]
+    monkeypatch.setattr(Gpu, "add_gram", overflow)
+    monkeypatch.setattr("aqstore.probing.sweep.CPU_COUNT", 1)
+    x, y, _ = problem(0, 60, 8)
+    with torch.autocast("cpu"), pytest.raises(aqstore.AqstoreError, match="ran out of memory"):
+        aqstore.probe(store_of(x, score=y), device=TORCH_ON_CPU)
+    assert (set(seen), products.fp32_precision) == ({("ieee", False)}, "tf32")
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from references import ALPHAS, assert_logistic, assert_nested_ridge, classes_of,
 
 import aqstore
 from aqstore.probing import matrix_free, plans, sweep
+from aqstore.probing.cluster_sweep import cluster_planner
 from aqstore.probing.footprints import Effort, Shape
 from aqstore.probing.plans import Machine, plan
 from aqstore.probing.workers import blas_threads
@@ -28,7 +30,7 @@ def rows_read(monkeypatch):
 
 @pytest.fixture
 def sketched(monkeypatch):
-    for ladder in ("RIDGE", "LOGISTIC"):
+    for ladder in ("RIDGE", "LOGISTIC", "LOGISTIC_OF_FEW_ROWS"):
         monkeypatch.setattr(plans, ladder, [Effort(team=5, rank=10)])
 
 
@@ -160,6 +162,16 @@ def test_a_gpu_has_a_budget_of_its_own():
     assert 0 < small.kept < 2 * GB - cell.ridge(small).device + 1
     with pytest.raises(aqstore.AqstoreError, match=r"on the GPU, which has 1.00MB.*--device cpu"):
         plan(cell, 1, Machine(4, GB, "cuda", 10**6))
+
+
+def test_workers_on_one_gpu_share_its_memory():
+    def kept(*cards):
+        workers = [Machine(4, GB, "cuda", 4 * GB, card=card) for card in cards]
+        cluster = SimpleNamespace(address="stand-in", machines=lambda *_: workers)
+        choose = cluster_planner(cluster, None, Machine(4, GB))
+        return choose(shape(1_000_000, 1024, classes=0), 33).plan.method.kept
+
+    assert kept("a", "a") < 2 * GB < kept("a", "b")
 
 
 def test_a_budget_that_nothing_fits_says_what_would(store_of):

@@ -99,6 +99,36 @@ def test_logistic_reaches_the_optimum_on_awkward_data(store_of, kind):
     assert objective(probe) == pytest.approx(optimum, abs=0.01)
 
 
+@pytest.mark.parametrize(("words", "each", "width"), [(100, 5, 256), (40, 100, 64), (60, 2, 512)])
+def test_logistic_reaches_the_optimum_where_held_out_words_point_anew(store_of, words, each, width):
+    """Each word has one vector, as at layer 0, so a training set spans only its own."""
+    random = np.random.default_rng(0)
+    vectors = random.normal(size=(words, width)).astype(np.float32).astype(float)
+    labels = classes_of(vectors[:, :8].sum(axis=1) + random.normal(size=words), 3)
+    word = np.repeat(np.arange(words), each)
+    results = aqstore.probe(store_of(vectors[word], label=labels[word], word_id=word))
+    assert_logistic(results, vectors[word], labels[word], atol=0.03)
+
+
+@pytest.mark.parametrize("width", [8, 120])
+def test_a_logistic_fold_owes_nothing_to_its_other_held_out_rows(store_of, width):
+    x, y, groups = problem(0, 200, width)
+    labels = classes_of(y, 3)
+    first = aqstore.probe(store_of(x, label=labels, group=groups)).predictions(0)
+    kept, *changed = np.flatnonzero(first["fold"] == first["fold"][1])
+    x[changed] = 30 * x[changed, ::-1]
+    second = aqstore.probe(store_of(x, label=labels, group=groups)).predictions(0)
+    assert second["p(low)"][kept] == pytest.approx(first["p(low)"][kept], abs=2e-5)
+
+
+def test_logistic_fits_many_rows_of_low_rank(store_of):
+    random = np.random.default_rng(0)
+    kind = random.integers(3, size=20_000)
+    x, y = random.normal(size=(3, 512))[kind], random.random(len(kind)) < 0.2 + 0.3 * kind
+    found = aqstore.probe(store_of(x, label=y)).predictions(0)["p(True)"]
+    np.testing.assert_allclose(found, 0.2 + 0.3 * kind, atol=0.03)
+
+
 def test_one_failing_task_stops_the_others():
     workers, running = Workers(2), threading.Event()
 

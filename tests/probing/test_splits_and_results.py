@@ -125,6 +125,13 @@ def test_groups_across_stores_match_by_a_named_key_or_it_is_said(
     assert (f"cannot be matched by {key}" in said()) != matched
 
 
+def test_naming_the_group_makes_another_run_where_it_changes_the_scores(store_of):
+    ours, other = store_of(X, score=Y, word_id=WORDS), store_of(X + 1, score=Y, word_id=WORDS)
+    unnamed, named = (aqstore.probe(ours, test=other, group=name) for name in (None, "word_id"))
+    assert unnamed.path != named.path
+    assert aqstore.probe(ours).path == aqstore.probe(ours, group="word_id").path
+
+
 def test_test_texts_found_in_training_are_dropped_and_counted(store_of, said):
     texts = np.concatenate([TEXTS[:113], TEXTS[:7]])
     results = aqstore.probe(store_of(X, score=Y, word_id=WORDS, text=texts, split=PARTS))
