@@ -166,12 +166,12 @@ def test_a_gpu_has_a_budget_of_its_own():
 
 def test_workers_on_one_gpu_share_its_memory():
     def kept(*cards):
-        workers = [Machine(4, GB, "cuda", 4 * GB, card=card) for card in cards]
+        workers = [Machine(1, GB, "cuda", 4 * GB, card=card) for card in cards]
         cluster = SimpleNamespace(address="stand-in", machines=lambda *_: workers)
         choose = cluster_planner(cluster, None, Machine(4, GB))
-        return choose(shape(1_000_000, 1024, classes=0), 33).plan.method.kept
+        return choose(shape(2_000_000, 1024, classes=0), 33).plan.method.kept
 
-    assert kept("a", "a") < 2 * GB < kept("a", "b")
+    assert kept("a", "b") - kept("a", "a") == pytest.approx(2 * GB)
 
 
 def test_a_budget_that_nothing_fits_says_what_would(store_of):
