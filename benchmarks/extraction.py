@@ -118,7 +118,7 @@ def matrix_rates(inner=768, outer=3072, repeats=50):
     """FLOP/s of a large float32 product: by torch.matmul, and by the kernel that aqstore uses."""
     values, weight = torch.randn(2048, inner), torch.randn(outer, inner)
     products = {"torch.matmul": lambda: values @ weight.T}
-    if kernels.available():
+    if kernels.prefers_onednn():
         products["oneDNN"] = partial(kernels.linear(weight, None, reorder=True), values)
     flops = 2 * values.numel() * outer
     return {

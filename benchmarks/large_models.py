@@ -133,7 +133,7 @@ def e7(bench):
     bench.require("peak memory of the process in GB", max(peaks) / 1e9, most=8)
 
     with tempfile.TemporaryDirectory(dir=bench.scratch) as offload:
-        places = {"": "cpu", "layers": "disk"}
+        places = {"embed_tokens": "cpu", "rotary_emb": "cpu", "layers": "disk", "norm": "cpu"}
         model, tokenizer = loops.load(folder, device_map=places, offload_folder=offload)
         rows = slice(0, None, len(texts) // 7)
         expected = loops.plain(model, tokenizer, texts[rows])

@@ -1,8 +1,4 @@
-"""Faster ways to compute the same blocks: oneDNN on x86 CPUs, and torch's compiler.
-
-torch sends float32 linear layers to MKL. oneDNN, which torch also ships and which its compiler
-calls in this way, is twice as fast on an AMD processor with AVX-512.
-"""
+"""Faster ways to compute the same blocks: better kernels on a CPU, and torch's compiler."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -22,24 +18,29 @@ def linear(weight: torch.Tensor, bias: Any, reorder: bool) -> Callable:
     return lambda x: torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
-def available() -> bool:
-    x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    return x86 and torch.backends.mkldnn.is_available()
+def prefers_onednn() -> bool:
+    """torch sends float32 linear layers to MKL, though it ships oneDNN too.
+
+    On AMD processors oneDNN is twice as fast with AVX-512, and a sixth slower with only AVX2.
+    """
+    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return wide and torch.backends.mkldnn.is_available()
 
 
 def _faster(module: nn.Module, reorder: bool) -> Callable | None:
     # Exact types only: a subclass does something else.
     if type(module) is NewGELUActivation:
         return partial(nn.functional.gelu, approximate="tanh")
-    if type(module) in (nn.Linear, Conv1D) and type(module.weight) is nn.Parameter:
+    plain = type(module) in (nn.Linear, Conv1D) and type(module.weight) is nn.Parameter
+    if plain and prefers_onednn():
         weight = module.weight.detach()
         return linear(weight.T if type(module) is Conv1D else weight, module.bias, reorder)
     return None
 
 
 def fast_kernels(blocks: nn.Module, reorder: bool) -> AbstractContextManager:
-    """Swap the kernels in, for inference only, where the blocks are float32 on such a CPU."""
-    suited = available() and all(w.is_cpu and w.dtype == torch.float32 for w in blocks.parameters())
+    """Swap the kernels in, for inference only, where the blocks are float32 on a CPU."""
+    suited = all(w.is_cpu and w.dtype == torch.float32 for w in blocks.parameters())
     return _swapped(blocks.modules() if suited else (), partial(_faster, reorder=reorder))
 
 

@@ -11,7 +11,7 @@ from transformers import PreTrainedModel
 
 from aqstore.console import byte_size
 from aqstore.errors import AqstoreError
-from aqstore.models import anatomy
+from aqstore.models import anatomy, kernels
 from aqstore.models.batches import Costs
 from aqstore.models.devices import CPU, GPU_SHARE, dtype_name
 
@@ -130,7 +130,7 @@ def resident(sizes: Sizes, longest: int, room: Room, weights: int) -> Placement:
     """`weights` are those still to be loaded."""
     work, waiting, spare = _share(sizes.costs, longest, room, weights)
     copy = sum(sizes.blocks)
-    reorder = room.device == CPU and copy <= min(spare, REORDER_BYTES)
+    reorder = _reorders(room, copy, spare)
     # Going block by block lets a GPU's early layers be written while its later ones compute.
     wave = min(spare, _wave(sizes.costs, longest, room)) if room.device.type == "cuda" else 0
     weights += copy * reorder
@@ -150,7 +150,7 @@ def _streamed(sizes: Sizes, longest: int, room: Room) -> Placement:
     prefetch = least + 1.5 * block <= budget
     weights += block * prefetch
     work, waiting, spare = _share(sizes.costs, longest, room, weights)
-    reorder = room.device == CPU and block <= min(spare / 1.5, REORDER_BYTES)
+    reorder = _reorders(room, block, spare / 1.5)
     return Placement(
         "streamed",
         room.device,
@@ -163,6 +163,10 @@ def _streamed(sizes: Sizes, longest: int, room: Room) -> Placement:
         prefetch,
         in_file,
     )
+
+
+def _reorders(room: Room, copy: int, spare: float) -> bool:
+    return room.device == CPU and kernels.prefers_onednn() and copy <= min(spare, REORDER_BYTES)
 
 
 def _share(costs: Costs, longest: int, room: Room, weights: int) -> tuple[int, int, int]:
