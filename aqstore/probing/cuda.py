@@ -10,7 +10,7 @@ import torch
 
 from aqstore.errors import AqstoreError
 from aqstore.memory import free_on_gpu, is_out_of_memory
-from aqstore.probing import linalg
+from aqstore.probing import bands
 from aqstore.probing.devices import Device, Tensor, UnusableDeviceError
 from aqstore.probing.footprints import FACTOR_BYTES
 
@@ -77,7 +77,7 @@ class Gpu(Device):
         found = torch.cat(solutions)
         if self.host(found.isnan().any()):  # a shift too small to outweigh the matrix's rounding
             on_host = np.asfortranarray(self.host(matrix)), self.host(right)
-            return self.put(linalg.solve_shifted(*on_host, shifts))
+            return self.put(bands.solve_shifted(*on_host, shifts))
         return found
 
     def inverse_root(self, matrix: Tensor, shift: float) -> Tensor:

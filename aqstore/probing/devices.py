@@ -14,7 +14,7 @@ import numpy as np
 
 from aqstore.console import log
 from aqstore.errors import AqstoreError
-from aqstore.probing import linalg
+from aqstore.probing import bands, linalg
 
 Tensor: TypeAlias = Any  # NumPy's or torch's
 
@@ -27,13 +27,13 @@ class UnusableDeviceError(AqstoreError):
 
 
 class Device:
-    """The CPU. `cuda.Gpu` replaces every method, and `linalg` says what its routines do."""
+    """The CPU. `cuda.Gpu` replaces every method, and each routine says what it does."""
 
     xp: Any = np
     symmetric = staticmethod(linalg.symmetric)
     add_gram = staticmethod(linalg.add_gram)
     quadratic_forms = staticmethod(linalg.quadratic_forms)
-    solve_shifted = staticmethod(linalg.solve_shifted)
+    solve_shifted = staticmethod(bands.solve_shifted)
     inverse_root = staticmethod(linalg.inverse_root)
     project = staticmethod(linalg.project)
     combine = staticmethod(linalg.combine)
