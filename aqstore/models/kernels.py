@@ -31,8 +31,9 @@ def _faster(module: nn.Module, reorder: bool) -> Callable | None:
     # Exact types only: a subclass does something else.
     if type(module) is NewGELUActivation:
         return partial(nn.functional.gelu, approximate="tanh")
-    plain = type(module) in (nn.Linear, Conv1D) and type(module.weight) is nn.Parameter
-    if plain and prefers_onednn():
+    if not prefers_onednn():
+        return None
+    if type(module) in (nn.Linear, Conv1D) and type(module.weight) is nn.Parameter:
         weight = module.weight.detach()
         return linear(weight.T if type(module) is Conv1D else weight, module.bias, reorder)
     return None
