@@ -88,7 +88,10 @@ def p4(bench):
     for solver, target in SOLVERS.items():
         options = {"target": target, "memory": a_fifth_of(small), "device": "cpu"}
         count = reads(small, bench.scratch / f"warm-{solver}", **options)
-        bench.require(f"{solver}: reads", count, most=2 if solver == "ridge" else np.inf)
+        if solver == "ridge":
+            bench.require("ridge: reads", count, most=2)
+        else:
+            print(f"  {solver}: reads: {count}")
         runs = {f"{solver}, {len(s):,} rows": partial(probe, s, **options) for s in (small, large)}
         few, many = bench.race(runs)[0].values()
         bench.require(f"{solver}: time for 10× the rows", many / few, most=11)
