@@ -14,6 +14,7 @@ from aqstore.errors import AqstoreError
 from aqstore.models import anatomy, kernels
 from aqstore.models.batches import Costs
 from aqstore.models.devices import CPU, GPU_SHARE, dtype_name
+from aqstore.models.trees import WIDEST_LINE
 
 REORDER_BYTES = 2 * 2**30  # oneDNN's own copy of the weights is worth at most this
 WAITING_BYTES = 2 * 2**30  # activations that wait to be written; any more wait on disk
@@ -172,7 +173,9 @@ def _reorders(room: Room, copy: int, spare: float) -> bool:
 def _share(costs: Costs, longest: int, room: Room, weights: int) -> tuple[int, int, int]:
     """What the weights leave: for a batch, for waiting activations, and to spare."""
     spare = room.on(room.device) - weights
-    work = max(costs.bytes(1, longest), min(2 * costs.full_batch(longest), spare // 2))
+    # A prefix tree's line pays for its prefix once, and so is best many prompts wide.
+    wanted = max(2 * costs.full_batch(longest), costs.bytes(1, min(8 * longest, WIDEST_LINE)))
+    work = max(costs.bytes(1, longest), min(wanted, spare // 2))
     waiting = _waiting(room, spare - work)
     return work, waiting, max(0, spare - work - waiting * (room.device.type != "cuda"))
 

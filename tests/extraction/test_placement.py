@@ -1,10 +1,12 @@
 """Which placement Llama-3-8B's shape gets on which hardware. The hardware is only described."""
 
+from itertools import product
+
 import pytest
 import tiny_models as tiny
 import torch
 from random_llama import LLAMA_3_8B
-from transformers import LlamaConfig
+from transformers import GPT2Config, LlamaConfig
 
 import aqstore
 from aqstore import AqstoreError, memory
@@ -110,3 +112,13 @@ def test_a_dry_run_foretells_the_arrays(family):
     arguments = tiny.saved("model", family), tiny.sentences(20)
     store = aqstore.extract(*arguments, **options)
     assert aqstore.dry_run(*arguments, **options)["arrays"] == aqstore.info(store)["arrays"]
+
+
+def test_spare_memory_goes_to_computing_a_long_shared_prefix_seldom():
+    GPT2Config().save_pretrained("gpt2")
+    tiny.tokenizer().save_pretrained("gpt2")
+    endings = product(["good", "bad"], repeat=7)
+    texts = ["the work " * 250 + " ".join(ending) + " was" * 13 for ending in endings]
+    found = aqstore.dry_run("gpt2", texts, device="cpu", memory="4GB")
+    assert found["tokens"] > 128 * 520
+    assert found["tokens_to_compute"] < 4 * 500 + 128 * 16
