@@ -29,10 +29,11 @@ def solve_shifted(matrix: np.ndarray, right: np.ndarray, shifts: Sequence[float]
     def rotate(rows: np.ndarray, transpose: str) -> np.ndarray:
         rows = np.array(rows, order="C")
         moved = rows.reshape(-1, size).T[band:]
+        length, count = moved.shape
         # Given no room for blocks, LAPACK reflects one at a time, which suits few vectors.
-        work = np.empty(count if (count := moved.shape[1]) <= BLOCK else BLOCK * count + 65 * 64)
-        q = len(moved), matrix[band:], scales
-        lapack("dormqr", "L", transpose, *moved.shape, *q, moved, work, len(work))
+        work = np.empty(count if count <= BLOCK else BLOCK * count + 65 * 64)
+        q = length, matrix[band:], scales
+        lapack("dormqr", "L", transpose, length, count, *q, moved, work, len(work))
         return rows
 
     # LAPACK's layout: a row for each diagonal, below `band` spare rows.
