@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import aqstore
+from aqstore.cli import flags
 from aqstore.errors import AqstoreError
 
 
@@ -17,27 +18,6 @@ class _Commands(click.Group):
             raise  # click ends quietly when a pager or `head` stops reading
         except (AqstoreError, OSError) as error:
             raise click.ClickException(str(error)) from error
-
-
-def _given(options: dict[str, Any]) -> dict[str, Any]:
-    """Flags that were left out take the library's defaults, which are thus stated once."""
-    return {name: value for name, value in options.items() if value not in (None, ())}
-
-
-def _list_option(flag: str, help: str) -> Any:
-    """A comma-separated list. Given twice, the flag adds to it."""
-    return click.option(
-        flag, multiple=True, metavar="A,B", callback=lambda _, __, v: ",".join(v) or None, help=help
-    )
-
-
-_target = _list_option("--target", "Columns to predict. [default: score, tier, label]")
-_group = click.option(
-    "--group", metavar="COLUMN", help="Rows that share a fold. [default: word_id, pair_id or group]"
-)
-_layers = _list_option("--layers", "Such as 0,4-8. Layer 0 enters the first block. [default: all]")
-_device = click.option("--device", help="Such as cpu or cuda:1. [default: a GPU if there is one]")
-_json = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -60,16 +40,16 @@ def main() -> None:
     "--role", help="In a chat, whose words --pool word averages. [default: the last turn]"
 )
 @click.option("--truncate", metavar="left|right", help="Cut long prompts. [default: refuse them]")
-@_target
-@_group
-@_list_option("--pool", "Of mean, content, last, first, max, word, tokens. [default: mean,last]")
-@_list_option(
+@flags.target
+@flags.group
+@flags.listed("--pool", "Of mean, content, last, first, max, word, tokens. [default: mean,last]")
+@flags.listed(
     "--site", "Of resid, attn, mlp, heads, neurons, final, module paths. [default: resid]"
 )
-@_layers
+@flags.layers
 @click.option("--revision", help="A branch, tag or commit of the model.")
 @click.option("--trust-remote-code", is_flag=True, help="Run the Python code that a model brings.")
-@_device
+@flags.device
 @click.option("--dtype", help="float32, bfloat16 or float16. [default: float32 on a CPU]")
 @click.option(
     "--memory", metavar="SIZE", help="The most to use on the device. [default: what is free]"
@@ -84,23 +64,21 @@ def extract(dry_run: bool, **options: Any) -> None:
     if dry_run:
         from aqstore.cli.tables import print_plan
 
-        print_plan(aqstore.dry_run(**_given(options)))
+        print_plan(aqstore.dry_run(**flags.given(options)))
     else:
-        aqstore.extract(**_given(options))
+        aqstore.extract(**flags.given(options))
 
 
 @main.command()
 @click.argument("store", required=False)
-@_target
-@_group
-@click.option(
-    "--where", multiple=True, metavar="COLUMN=A,B", help="Keep these rows; != drops them."
-)
-@_list_option("--pool", "[default: all stored]")
-@_list_option("--site", "[default: all stored]")
-@_layers
+@flags.target
+@flags.group
+@flags.where
+@flags.stored_pool
+@flags.stored_site
+@flags.layers
 @click.option("--task", help="regress or classify. [default: by the target's values]")
-@_list_option("--alphas", "Ridge penalties to choose from.")
+@flags.listed("--alphas", "Ridge penalties to choose from.")
 @click.option("--select", help="nested, or same-folds, which reads high. [default: nested]")
 @click.option("--folds", help="A number, or loo to leave one group out. [default: 5]")
 @click.option("--train", multiple=True, metavar="COLUMN=A,B", help="Train on these rows only.")
@@ -108,14 +86,14 @@ def extract(dry_run: bool, **options: Any) -> None:
 @click.option("--controls/--no-controls", default=True, help="Show chance beside the scores.")
 @click.option("--memory", metavar="SIZE", help="For each process. [default: 4GB]")
 @click.option("--scheduler", metavar="ADDRESS", help="A Dask cluster. [default: threads]")
-@_device
+@flags.device
 @click.option("--out", metavar="RESULTS", help="[default: a folder under results/]")
-@_json
+@flags.as_json
 def probe(as_json: bool, **options: Any) -> None:
     """Score a linear probe on each layer of STORE, by default the newest."""
     from aqstore.cli.tables import print_scores
 
-    results = aqstore.probe(**_given(options))
+    results = aqstore.probe(**flags.given(options))
     if as_json:
         click.echo(json.dumps(results.records))
     else:
@@ -124,7 +102,7 @@ def probe(as_json: bool, **options: Any) -> None:
 
 @main.command()
 @click.argument("store")
-@_json
+@flags.as_json
 def info(store: str, as_json: bool) -> None:
     """Say what STORE holds and where it came from."""
     from aqstore.cli.tables import print_info
