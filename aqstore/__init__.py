@@ -6,43 +6,67 @@ from typing import TYPE_CHECKING, Any
 from aqstore.errors import AqstoreError, DamagedStoreError
 
 if TYPE_CHECKING:
+    from aqstore.exchange.exporting import export
+    from aqstore.exchange.importing import from_files
+    from aqstore.exchange.loader import ActivationDataset
     from aqstore.extraction.estimate import dry_run
     from aqstore.extraction.job import extract
     from aqstore.probing.job import probe
     from aqstore.probing.results import Results, open_results
+    from aqstore.sharing.pulling import pull
+    from aqstore.sharing.pushing import push
     from aqstore.store.importing import from_arrays
     from aqstore.store.reader import Store
     from aqstore.store.reader import open_store as open
     from aqstore.store.summary import info
     from aqstore.store.verification import verify
+    from aqstore.workflows.labelling import label
+    from aqstore.workflows.merging import merge
+    from aqstore.workflows.recomputing import recompute
 
 __version__ = "0.1.0"
 __all__ = [
+    "ActivationDataset",
     "AqstoreError",
     "DamagedStoreError",
     "Results",
     "Store",
     "dry_run",
+    "export",
     "extract",
     "from_arrays",
+    "from_files",
     "info",
+    "label",
+    "merge",
     "open",
     "open_results",
     "probe",
+    "pull",
+    "push",
+    "recompute",
     "verify",
 ]
 
 # Imported on first use: reading a store must not wait for torch, nor `--help` for anything.
 _HOMES = {
+    "ActivationDataset": "exchange.loader:ActivationDataset",
     "Results": "probing.results:Results",
     "Store": "store.reader:Store",
     "dry_run": "extraction.estimate:dry_run",
+    "export": "exchange.exporting:export",
     "extract": "extraction.job:extract",
     "from_arrays": "store.importing:from_arrays",
+    "from_files": "exchange.importing:from_files",
     "info": "store.summary:info",
+    "label": "workflows.labelling:label",
+    "merge": "workflows.merging:merge",
     "open": "store.reader:open_store",
     "open_results": "probing.results:open_results",
     "probe": "probing.job:probe",
+    "pull": "sharing.pulling:pull",
+    "push": "sharing.pushing:push",
+    "recompute": "workflows.recomputing:recompute",
     "verify": "store.verification:verify",
 }
 
