@@ -4,5 +4,14 @@ from aqstore.prompts.chat import Conversation
 from aqstore.prompts.load import Prompts, load_prompts
 from aqstore.prompts.spans import Span
 from aqstore.prompts.stream import Stream, stream_prompts
+from aqstore.prompts.tables import read_table
 
-__all__ = ["Conversation", "Prompts", "Span", "Stream", "load_prompts", "stream_prompts"]
+__all__ = [
+    "Conversation",
+    "Prompts",
+    "Span",
+    "Stream",
+    "load_prompts",
+    "read_table",
+    "stream_prompts",
+]

@@ -14,11 +14,11 @@ from aqstore.prompts import lexicon
 from aqstore.prompts.chat import Conversation
 from aqstore.prompts.columns import find_text_column, fold
 from aqstore.prompts.locate import BUNDLED, locate
-from aqstore.prompts.pieces import numbered
 from aqstore.prompts.reading import Reading
 from aqstore.prompts.sources import Source
 from aqstore.prompts.spans import Span, has_marks, marked_spans
 from aqstore.prompts.survey import Survey
+from aqstore.prompts.tables import joined
 
 
 @dataclass(frozen=True)
@@ -93,9 +93,7 @@ def checked_limit(limit: int | None) -> int:
 
 def _read_lexicon(source: Source, text_column: str | None) -> pd.DataFrame:
     pieces = list(source.pieces(sys.maxsize))
-    rows = pd.concat(map(Survey(text_column, pieces, numeric_score=True).typed, pieces))
-    if len({piece.source for piece in pieces}) > 1:  # a line means nothing without its file
-        rows = numbered(rows.reset_index(drop=True))
+    rows = joined(pieces, Survey(text_column, pieces, numeric_score=True))
     # The words' column is never guessed: a file with no header would lose its first word.
     if "word" in rows and fold(text_column or "word") not in ("word", "text"):
         raise AqstoreError(

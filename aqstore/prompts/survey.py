@@ -13,7 +13,7 @@ from pandas.api.types import infer_dtype
 
 from aqstore.errors import AqstoreError
 from aqstore.prompts import cells
-from aqstore.prompts.columns import LABEL_NAMES, named_text_column
+from aqstore.prompts.columns import LABEL_NAMES, fold, named_text_column
 from aqstore.prompts.pieces import Piece
 
 TEXT = pa.string()  # also what a column of mixed types becomes
@@ -48,9 +48,15 @@ class Survey:
     """Types the pieces that it has seen as if they were one table."""
 
     def __init__(
-        self, text_column: str | None, pieces: Iterable[Piece] = (), *, numeric_score: bool = False
+        self,
+        text_column: str | None,
+        pieces: Iterable[Piece] = (),
+        *,
+        numeric_score: bool = False,
+        as_text: Iterable[str] = (),
     ) -> None:
         self.text_column, self.numeric_score = text_column, numeric_score
+        self.as_text = set(map(fold, as_text))
         self.columns: dict[str, _Column] = defaultdict(_Column)
         self.rows = 0
         for piece in pieces:
@@ -79,13 +85,14 @@ class Survey:
             raise AqstoreError(
                 f"{piece.source}: {error.object!r:.80} is broken Unicode. Fix it."
             ) from error
-        if self.numeric_score and "score" in columns:
+        if self.numeric_score and "score" in columns.keys() - self.as_text:
             columns["score"] = cells.numeric_score(columns["score"], piece.source)
         return pd.DataFrame(columns, piece.frame.index)
 
     def _typed(self, name: str, values: pd.Series, separator: str | None) -> pd.Series:
         column, prompts = self.columns[name], named_text_column(self.columns, self.text_column)
         kind = TEXT if column.untyped and name in (prompts, "word", "span") else column.type
+        kind = TEXT if fold(name) in self.as_text else kind
         gaps = column.filled < self.rows or bool(column.untyped and column.untyped.gaps)
         if separator and kind == TEXT:
             values = values.str.strip() if name in LABEL_NAMES and name != prompts else values
