@@ -19,12 +19,13 @@ if log.level == logging.NOTSET:
 
 
 def progress(action: str, total: int | None, unit: str, done: int = 0) -> tqdm:
-    """A bar with the rate and the time left."""
+    """A bar with the rate and the time left. The unit `B` is bytes."""
     return tqdm(
         desc=action,
         total=total,
         initial=done,
-        unit=f" {unit}",
+        unit=unit if unit == "B" else f" {unit}",
+        unit_scale=unit == "B",
         smoothing=0,
         mininterval=0.1 if sys.stderr.isatty() else 10,  # a job's log file keeps every update
         disable=not log.isEnabledFor(logging.INFO),

@@ -22,7 +22,8 @@ from aqstore.prompts import load_prompts, stream_prompts
 from aqstore.store import layout
 from aqstore.store.files import digest_of
 from aqstore.store.manifest import TOKEN_POOL, Manifest
-from aqstore.store.reader import STORES
+from aqstore.store.opening import STORES
+from aqstore.store.places import writable_folder
 from aqstore.store.recipe import Provenance, Recipe
 from aqstore.store.selection import choose_layers, column_name, names
 from aqstore.store.writer import existing_manifest
@@ -66,7 +67,7 @@ class Plan:
 
     def _folder(self, options: Options, dataset: str) -> Path:
         if options.out:
-            return Path(options.out).expanduser()
+            return writable_folder(options.out)
         parts = (name.rpartition("/")[2] for name in (self.checkpoint.name, dataset))
         return STORES / (re.sub(r"[^\w.-]+", "-", "-".join(parts)) + ".zarr")
 

@@ -12,9 +12,9 @@ from aqstore.models.checkpoint import Checkpoint
 from aqstore.models.pools import empty_rows
 from aqstore.models.tokens import Spans, Tokens, tokenise
 from aqstore.prompts import Prompts
-from aqstore.store.files import digest_of
+from aqstore.store.files import ROWS, TOKEN_STATS, TOKENS, digest_of
 from aqstore.store.manifest import CHAT_TEXT, TOKEN_POOL
-from aqstore.store.tables import ROWS, TOKEN_STATS, TOKENS, as_table
+from aqstore.store.tables import as_table
 
 
 @dataclass(frozen=True)

@@ -129,7 +129,7 @@ def connect(scheduler: str | Client, stores: list[Store]) -> Iterator[Cluster]:
         client = stack.enter_context(_dial(scheduler)) if isinstance(scheduler, str) else scheduler
         if not isinstance(client, Client) or client.status != "running" or client.asynchronous:
             raise AqstoreError("`scheduler` takes an address, or an open, blocking Dask Client.")
-        seen = tuple({store.path: store.manifest.digest for store in stores}.items())
+        seen = tuple({store.place: store.manifest.digest for store in stores}.items())
         cluster = Cluster(
             client, client.scheduler.address, Ticket(uuid4().hex, code_digest(), seen)
         )

@@ -21,7 +21,8 @@ from aqstore.probing.targets import TASKS
 from aqstore.probing.units import choose_units
 from aqstore.probing.writer import ResultsWriter, writing
 from aqstore.store.files import digest, digest_of
-from aqstore.store.reader import Store, newest_store, open_store
+from aqstore.store.opening import newest_store
+from aqstore.store.reader import Store, open_store
 from aqstore.store.selection import Layers, Names, Where, choose_layers, conditions, one_of
 
 
@@ -48,7 +49,7 @@ def probe(
 ) -> Results:
     """Fit and score a linear probe on every layer, and write the results folder.
 
-    `store` is a path, a store or a selection from one; by default, the newest under ./stores. The
+    `store` is a path, a URL, a store or a selection; by default, the newest under ./stores. The
     other arguments are the flags of `aqstore probe`; `scheduler` may be a Dask Client too.
     """
     penalties, folds = read.read_penalties(alphas), read.read_folds(folds)
@@ -104,7 +105,7 @@ def probe(
         "folds": folds,
         "controls": controls,
     }
-    default = RESULTS / f"{opened.path.stem}-{digest_of(settings)[:8]}"
+    default = RESULTS / f"{Path(opened.name).stem}-{digest_of(settings)[:8]}"
     folder = Path(out).expanduser() if out else default
     stores = [split.train, *split.tests.values()]
 

@@ -8,10 +8,10 @@ import pyarrow as pa
 import xxhash
 
 from aqstore.probing.heap import release_freed_memory
+from aqstore.store.files import ROWS
 from aqstore.store.reader import Store
 from aqstore.store.schemas import join
 from aqstore.store.selection import column_name
-from aqstore.store.tables import ROWS
 from aqstore.store.tokens import TokenStore
 
 
@@ -38,7 +38,7 @@ def text_keys(store: Store) -> pd.Series | None:
 
 class _Narrow(Store):
     def __init__(self, store: Store, columns: list[str]) -> None:
-        super().__init__(store.path, store.manifest)
+        super().__init__(store.place, store.manifest)
         self.positions, self._arrays = store.positions, tuple(store.arrays())
         text, parts, keys = store.manifest.text_column, [], []
         for table in store.tables.each(ROWS):

@@ -21,6 +21,7 @@ from aqstore.probing.plans import Machine, Plan
 from aqstore.probing.workers import Workers, blas_threads
 from aqstore.store.files import digest
 from aqstore.store.manifest import Manifest
+from aqstore.store.places import Place
 
 USABLE = 0.7  # of a worker's memory limit: Dask pauses it at 0.8, and kills it at 0.95
 
@@ -31,7 +32,7 @@ R = TypeVar("R")
 def code_digest() -> str:
     """Of the code that workers run. Two checkouts can differ and have one version number."""
     root = Path(aqstore.__file__).parent
-    files = sorted(path for part in ("probing", "store") for path in (root / part).glob("*.py"))
+    files = sorted(path for part in ("probing", "store") for path in (root / part).rglob("*.py"))
     return digest("".join(path.read_text(encoding="utf-8") for path in files).encode())
 
 
@@ -44,26 +45,26 @@ def other_aqstore(worker: str) -> AqstoreError:
 
 @dataclass(frozen=True)
 class Ticket:
-    """What a worker must have for one run: this code, and these stores by path and digest."""
+    """What a worker must have for one run: this code, and these stores by place and digest."""
 
     run: str
     code: str
-    stores: tuple[tuple[Path, str], ...]
+    stores: tuple[tuple[Place, str], ...]
 
 
 @lru_cache(maxsize=16)
 def _admit(ticket: Ticket, address: str) -> None:
     if ticket.code != code_digest():
         raise other_aqstore(f"The worker {address}")
-    for path, expected in ticket.stores:
+    for place, expected in ticket.stores:
         try:
-            found = Manifest.load(path).digest
+            found = Manifest.load(place).digest
         except (AqstoreError, OSError):
             found = None
         if found != expected:
             raise AqstoreError(
                 f"The worker {address} {'sees another store at' if found else 'cannot read'} "
-                f"{path}. Put the store on a file system that all workers share, at one path."
+                f"{place}. Put the store where all workers can read it, at one path or URL."
             )
 
 

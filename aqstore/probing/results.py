@@ -13,6 +13,7 @@ from safetensors.numpy import load_file
 
 from aqstore.errors import AqstoreError, listing
 from aqstore.store.manifest import Manifest
+from aqstore.store.places import is_url
 
 RESULTS = Path("results")
 FORMAT, FORMAT_VERSION = "aqstore-results", 1
@@ -39,8 +40,10 @@ class Results:
         return pd.DataFrame(self.records).astype({"value": float, "std": float, "cv_value": float})
 
     @property
-    def store_path(self) -> Path:
-        return (self.path / self.run["store"]).resolve()
+    def store_path(self) -> Path | str:
+        """Or its URL."""
+        store = self.run["store"]
+        return store if is_url(store) else (self.path / store).resolve()
 
     @property
     def stale(self) -> bool:

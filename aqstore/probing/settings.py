@@ -63,13 +63,13 @@ def require_comparable(store: Store, other: Store, array: Array, layers: Sequenc
     """A probe of one store can be tested on another only if features mean the same in both."""
     (theirs,) = other.arrays(array.site, array.pool)
     if absent := [layer for layer in layers if layer not in theirs.layers]:
-        raise AqstoreError(f"{other.path.name} has no layer {listing(absent)}. Use --layers.")
+        raise AqstoreError(f"{other.name} has no layer {listing(absent)}. Use --layers.")
     recipes = [recipe for recipe in (store.manifest.recipe, other.manifest.recipe) if recipe]
     weights = {recipe.weights for recipe in recipes}
     # A commit and a digest of loaded weights may well be the same model.
     comparable = len({identity.partition(":")[0] for identity in weights}) == 1
     if theirs.width != array.width or (comparable and len(weights) > 1):
         raise AqstoreError(
-            f"{other.path.name} and {store.path.name} come from different models or revisions, so "
+            f"{other.name} and {store.name} come from different models or revisions, so "
             "a probe of one means nothing in the other. Extract both with the same model."
         )

@@ -14,6 +14,7 @@ from aqstore.errors import AqstoreError, listing
 from aqstore.probing.narrowing import narrowed, own_name
 from aqstore.probing.targets import known_values
 from aqstore.probing.units import same_units
+from aqstore.store.places import is_url
 from aqstore.store.reader import Store, open_store
 from aqstore.store.selection import Condition, Where, conditions, satisfying
 
@@ -66,7 +67,7 @@ def split_rows(
             shared = [
                 c for c in keeping if c.column.lower() in map(str.lower, other.manifest.columns)
             ]
-            name = other.path.name + "'" * sum(key.startswith(other.path.name) for key in chosen)
+            name = other.name + "'" * sum(key.startswith(other.name) for key in chosen)
             chosen[name] = other.filter(satisfying(other.rows, shared))
 
     if SPLIT in rows:
@@ -93,7 +94,7 @@ def split_rows(
 def _conditions_of(test: Test) -> list[Condition]:
     """None at all where the test set is another store."""
     if isinstance(test, str):
-        return conditions(test) if "=" in test and not Path(test).is_dir() else []
+        return conditions(test) if "=" in test and not (is_url(test) or Path(test).exists()) else []
     return conditions(test) if isinstance(test, Mapping) else []
 
 

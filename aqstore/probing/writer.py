@@ -30,11 +30,13 @@ GROUP_VALUES = 2**20  # in a Parquet row group
 
 @contextmanager
 def writing(
-    folder: Path, store: Path, settings: dict[str, Any], designs: list[Design]
+    folder: Path, store: Path | str, settings: dict[str, Any], designs: list[Design]
 ) -> Iterator["ResultsWriter"]:
     """Take a folder that is empty, or holds a run with these settings, finished or not."""
-    if folder.resolve().is_relative_to(store.resolve()):
-        raise AqstoreError(f"{folder} is inside the store. Choose another --out.")
+    if isinstance(store, Path):
+        if folder.resolve().is_relative_to(store.resolve()):
+            raise AqstoreError(f"{folder} is inside the store. Choose another --out.")
+        store = Path(os.path.relpath(store.resolve(), folder.resolve())).as_posix()
     others = {path.name for path in folder.glob("*")} - {PROGRESS, f"{results.RUN}.partial"}
     if (folder.is_file() or others) and (results.read_run(folder) or {}).get(
         "settings"
@@ -46,7 +48,7 @@ def writing(
         "format": results.FORMAT,
         "version": results.FORMAT_VERSION,
         "libraries": library_versions("numpy", "scipy", "dask"),
-        "store": Path(os.path.relpath(store.resolve(), folder.resolve())).as_posix(),
+        "store": store,
         "settings": settings,
         "targets": [design.describe() for design in designs],
     }

@@ -30,7 +30,11 @@ def staging(folder: Path) -> Path:
 
 
 def require_appendable(
-    folder: Path, stored: Manifest, recipe: Recipe, columns: Iterable[str], text_column: str | None
+    folder: object,
+    stored: Manifest,
+    recipe: Recipe,
+    columns: Iterable[str],
+    text_column: str | None,
 ) -> None:
     """Refuse rows that would not mean what the stored ones do."""
     if not stored.finished:
@@ -71,7 +75,7 @@ def append(folder: Path, staged: str | PathLike[str], templates: Sequence[str] =
         schema = joint_schema(lambda: chain(old.rows(), new.rows()))
         _require_unchanged(old, new, schema)
         try:
-            _stage(old, new, part, schema)
+            _stage(folder, old, new, part, schema)
         finally:
             complete(folder)
 
@@ -80,11 +84,11 @@ def _part(old: Origin, new: Origin) -> Part:
     """The manifest's entry for the new rows, if they may be appended."""
     staged, recipe = new.manifest, new.manifest.recipe
     if not staged.finished or recipe is None:
-        raise AqstoreError(f"{new.folder} is not a finished extraction, so it cannot be appended.")
+        raise AqstoreError(f"{new.place} is not a finished extraction, so it cannot be appended.")
     if recipe.prompts == STREAM:
         digest = digest_of([segment.prompts for segment in staged.segments])
         recipe = recipe.model_copy(update={"prompts": digest})
-    require_appendable(old.folder, old.manifest, recipe, staged.columns, staged.text_column)
+    require_appendable(old.place, old.manifest, recipe, staged.columns, staged.text_column)
     dataset = staged.provenance.dataset
     return Part(dataset=dataset, rows=len(new), prompts=recipe.prompts, columns=recipe.columns)
 
@@ -97,18 +101,18 @@ def _require_unchanged(old: Origin, new: Origin, schema: pa.Schema) -> None:
         for name in changed:
             if was[name].to_pylist() != will[name].to_pylist():
                 raise AqstoreError(
-                    f"Column '{name}' holds {was[name].type} in {old.folder}, and the new rows "
+                    f"Column '{name}' holds {was[name].type} in {old.place}, and the new rows "
                     f"would turn it into {will[name].type}. Give them values of the same kind, "
-                    f"after moving or deleting {new.folder}, where they are kept."
+                    f"after moving or deleting {new.place}, where they are kept."
                 )
 
 
-def _stage(old: Origin, new: Origin, part: Part, schema: pa.Schema) -> None:
+def _stage(folder: Path, old: Origin, new: Origin, part: Part, schema: pa.Schema) -> None:
     """Write every file that changes into the pending folder, and last the manifest."""
-    stored, pending = old.manifest, old.folder / PENDING
+    stored, pending = old.manifest, folder / PENDING
     kept = len(old) // stored.segment_rows
     copied = (*stored.segments[kept:], *new.manifest.segments)
-    layout.require_space(old.folder, sum(s.size for c in copied for s in c.files.values()))
+    layout.require_space(folder, sum(s.size for c in copied for s in c.files.values()))
     changes = {
         "version": FORMAT_VERSION,
         "finished": False,
@@ -130,13 +134,13 @@ def _stage(old: Origin, new: Origin, part: Part, schema: pa.Schema) -> None:
     written = read_records(pending).values()
     shutil.rmtree(pending / RECORDS)
     segments = (*stored.segments[:kept], *written)
-    tables = Tables([old.folder] * kept + [pending] * len(written), segments)
+    tables = Tables([folder] * kept + [pending] * len(written), segments)
     files = {}
     for name, content in ZarrView(manifest, tables).files():
         files[name] = Seal.of(content)
         if files[name] != stored.files.get(name):
             write_sealed(pending / name, content)
-    sync_folders(old.folder, (f"{PENDING}/{n}" for n in files if files[n] != stored.files.get(n)))
+    sync_folders(folder, (f"{PENDING}/{n}" for n in files if files[n] != stored.files.get(n)))
     manifest.model_copy(update={"finished": True, "segments": segments, "files": files}).save(
         pending
     )

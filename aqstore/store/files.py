@@ -1,18 +1,24 @@
-"""Digests, and the two ways that bytes cross the disk: durable writes and checked reads."""
+"""A store's files: their names and digests, and writes that survive a crash."""
 
 import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Annotated, BinaryIO
 
 import xxhash
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, PositiveInt
 
 from aqstore.errors import DamagedStoreError
 
 MANIFEST = "manifest.json"
+TABLES = ROWS, TOKEN_STATS, TOKENS = "_rows", "_token_stats", "_tokens"
+RESULTS = "_results"  # probe runs that were sent along
+
+
+def table_file(table: str, segment: int) -> str:
+    return f"{table}/{segment}.parquet"
 
 
 class Frozen(BaseModel, frozen=True, extra="forbid"):
@@ -22,8 +28,8 @@ class Frozen(BaseModel, frozen=True, extra="forbid"):
 class Seal(Frozen, frozen=True):
     """What a file must be. A shard's digest is of its footer, any other file's of all of it."""
 
-    size: int
-    digest: str
+    size: PositiveInt
+    digest: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
 
     @classmethod
     def of(cls, content: bytes) -> "Seal":
@@ -39,32 +45,8 @@ def digest_of(value: object) -> str:
     return digest(json.dumps(value, sort_keys=True, separators=(",", ":"), default=str).encode())
 
 
-def damaged(path: Path, fault: str) -> DamagedStoreError:
-    return DamagedStoreError(f"{path} {fault}.")
-
-
-@contextmanager
-def open_sealed(path: Path, seal: Seal) -> Iterator[BinaryIO]:
-    """Open a file that is there and has the sealed size. The caller checks what it reads."""
-    if not path.is_file():
-        raise damaged(path, "is missing")
-    if (size := path.stat().st_size) != seal.size:
-        raise damaged(path, f"has {size:,} bytes and should have {seal.size:,}")
-    with path.open("rb") as file:
-        yield file
-
-
-def read_checked(file: BinaryIO, start: int, size: int, expected: str) -> bytes:
-    file.seek(start)
-    content = file.read(size)
-    if digest(content) != expected:
-        raise damaged(Path(file.name), "has been altered: its digest differs from the manifest's")
-    return content
-
-
-def read_sealed(path: Path, seal: Seal) -> bytes:
-    with open_sealed(path, seal) as file:
-        return read_checked(file, 0, seal.size, seal.digest)
+def damaged(file: object, fault: str) -> DamagedStoreError:
+    return DamagedStoreError(f"{file} {fault}.")
 
 
 @contextmanager
@@ -72,10 +54,15 @@ def durable(path: Path) -> Iterator[BinaryIO]:
     """Write a file that is on the disk, whole, by the time it has its name."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + ".partial")
-    with partial.open("wb") as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
+    partial.unlink(missing_ok=True)  # it may be a link, in a folder that came from someone else
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+    except Exception:
+        partial.unlink(missing_ok=True)
+        raise
     partial.replace(path)
 
 

@@ -4,26 +4,31 @@ Replacements wait in a folder that mirrors the store. The new manifest among the
 once it is there the change counts, and whoever comes next renames them into place.
 """
 
+import json
+import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from aqstore.errors import AqstoreError
-from aqstore.store.files import MANIFEST, sync_folders
+from aqstore.store.files import MANIFEST, damaged, sync_folders
 
 LOCK = ".lock"
 PENDING = ".pending"  # replacements for the store's files
 STAGING = ".staging"  # the store of rows that are to be appended
+INCOMING = ".incoming"  # a copy or a new store, until it is whole
+OBSOLETE = ".obsolete"  # among the replacements: a list of the files that the change removes
 
 
 @contextmanager
 def owning(folder: Path) -> Iterator[None]:
     """Be the only writer of a store, with no earlier change left half made."""
     folder.mkdir(parents=True, exist_ok=True)
+    _require_no_links(folder)
     try:
         held = FileLock(folder / LOCK).acquire(blocking=False)
     except Timeout:
@@ -38,6 +43,7 @@ def owning(folder: Path) -> Iterator[None]:
 def settle(folder: Path) -> None:
     """Before a read, see a committed change through, or wait for the process that is at it."""
     while (folder / PENDING / MANIFEST).exists():
+        _require_no_links(folder)
         try:
             with FileLock(folder / LOCK).acquire(blocking=False):
                 complete(folder)
@@ -45,7 +51,7 @@ def settle(folder: Path) -> None:
             time.sleep(0.05)
         except OSError as error:
             raise AqstoreError(
-                f"An append to {folder} was interrupted, and cannot be completed: {error}. "
+                f"A change to {folder} was interrupted, and cannot be completed: {error}. "
                 "Run `aqstore info` on the store as a user who may write to it."
             ) from error
 
@@ -61,6 +67,7 @@ def complete(folder: Path) -> None:
     """Under the lock: make the pending change if it is committed, or else drop it."""
     pending = folder / PENDING
     if (journal := pending / MANIFEST).exists():
+        _remove_obsolete(folder)
         paths = [path for path in pending.rglob("*") if path.is_file() and path != journal]
         names = [path.relative_to(pending).as_posix() for path in paths]
         for name in names:
@@ -71,3 +78,38 @@ def complete(folder: Path) -> None:
         journal.replace(folder / MANIFEST)
         sync_folders(folder, [MANIFEST])
     shutil.rmtree(pending, ignore_errors=True)
+
+
+def _remove_obsolete(folder: Path) -> None:
+    """First, as a new file may need the name of a folder that goes."""
+    if not (listed := folder / PENDING / OBSOLETE).exists():
+        return
+    try:
+        names = [Path(name) for name in json.loads(listed.read_bytes())]
+    except (ValueError, TypeError):
+        raise damaged(listed, "is not a list of files") from None
+    if any(name.anchor or ".." in name.parts for name in names):
+        raise damaged(listed, "names files outside the store")
+    for name in names:
+        (folder / name).unlink(missing_ok=True)
+        for parent in name.parents[:-1]:
+            with suppress(OSError):  # until it is empty
+                (folder / parent).rmdir()
+    listed.unlink()
+
+
+def _require_no_links(folder: Path) -> None:
+    """Through a link, a store that came from someone else could have files elsewhere replaced."""
+    if (folder / LOCK).is_symlink():
+        raise _linked(folder / LOCK)
+    for parent, folders, _ in os.walk(folder):
+        for path in (Path(parent, name) for name in folders):
+            if path.is_symlink():
+                raise _linked(path)
+
+
+def _linked(path: Path) -> AqstoreError:
+    return AqstoreError(
+        f"{path} is a link, and aqstore writes nothing through links inside a store. "
+        "Put a copy in its place."
+    )

@@ -1,17 +1,19 @@
 """What a store says about itself. Readers trust this, never the directory."""
 
 import json
+from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt, ValidationError, model_validator
+from pydantic import Field, PositiveInt, ValidationError
 
 from aqstore.errors import AqstoreError
-from aqstore.store.files import MANIFEST, Frozen, Seal, commit, damaged, digest_of
-from aqstore.store.journal import settle
-from aqstore.store.recipe import Part, Provenance, Recipe
+from aqstore.store.claims import false_claims
+from aqstore.store.files import MANIFEST, RESULTS, Frozen, Seal, commit, damaged, digest_of
+from aqstore.store.places import Place, locate
+from aqstore.store.recipe import Labels, Part, Provenance, Recipe, Source
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 TOKEN_POOL = "tokens"
 CHAT_TEXT = "chat_text"  # the column of prompts as a chat template rendered them
 RAGGED = "ragged"  # the Zarr group that has a subgroup for each segment
@@ -44,6 +46,10 @@ class Array(Frozen, frozen=True):
     def row_bytes(self) -> int:
         """Of one row, or if ragged of one token, before compression."""
         return 4 * self.width * len(self.layers)
+
+    @property
+    def chunk_bytes(self) -> int:
+        return 4 * self.width * self.chunk_rows
 
     def shard(self, layer: int, segment: int) -> str:
         position = self.layers.index(layer)
@@ -79,19 +85,11 @@ class Manifest(Frozen, frozen=True):
     recipe: Recipe | None
     provenance: Provenance
     appended: tuple[Part, ...] = ()
+    sources: tuple[Source, ...] = ()
+    labels: tuple[Labels, ...] = ()
     segments: tuple[Segment, ...] = ()
     files: dict[FileName, Seal] = Field(default_factory=dict)
-
-    @model_validator(mode="after")
-    def _lists_every_segment(self) -> "Manifest":
-        if self.finished and not 0 < len(self.segments) == self.segment_count:
-            raise ValueError(f"it lists {len(self.segments)} of {self.segment_count} segments")
-        for number, segment in enumerate(self.segments):
-            if self.ragged and not segment.tokens:
-                raise ValueError(f"segment {number} does not count its tokens")
-            if not segment.files.keys() >= set(self.shards(number)):
-                raise ValueError(f"segment {number} does not list all its shards")
-        return self
+    results: dict[Name, dict[FileName, Seal]] = Field(default_factory=dict)
 
     @property
     def segment_count(self) -> int:
@@ -117,11 +115,16 @@ class Manifest(Frozen, frozen=True):
         return slice(start, min(stop, self.rows or stop))
 
     @property
+    def result_files(self) -> dict[str, Seal]:
+        """Of the probe runs that were sent along."""
+        runs = self.results.items()
+        return {f"{RESULTS}/{run}/{name}": seal for run, own in runs for name, seal in own.items()}
+
+    @property
     def seals(self) -> dict[str, Seal]:
         """Every file of the store but the manifest itself."""
-        return self.files | {
-            name: seal for part in self.segments for name, seal in part.files.items()
-        }
+        parts = {name: seal for part in self.segments for name, seal in part.files.items()}
+        return self.files | parts | self.result_files
 
     @property
     def digest(self) -> str:
@@ -131,42 +134,54 @@ class Manifest(Frozen, frozen=True):
         # An older store keeps its digest: it is not given the fields that came later.
         return self.model_dump(mode="json", exclude_unset=self.version < FORMAT_VERSION)
 
+    def text(self) -> str:
+        """As it is stored. Nothing is written that a reader would refuse."""
+        if claim := next(false_claims(self), None):
+            raise AqstoreError(f"This store is beyond the format's limits: {claim}.")
+        fields = self._as_written()
+        return json.dumps(fields | {"digest": _digest(fields)})
+
     def save(self, folder: Path) -> None:
-        commit(folder, MANIFEST, json.dumps(self._as_written() | {"digest": self.digest}))
+        commit(folder, MANIFEST, self.text())
 
     @classmethod
-    def load(cls, folder: Path) -> "Manifest":
-        settle(folder)
-        path = folder / MANIFEST
-        if not path.is_file():
-            cause = f"it has no {MANIFEST}" if folder.exists() else "there is no such folder"
-            raise AqstoreError(f"{folder} is not a store: {cause}. `aqstore extract` makes one.")
+    def load(cls, store: str | PathLike[str] | Place) -> "Manifest":
+        place = locate(store)
+        return cls.parse(place.manifest(), place)
+
+    @classmethod
+    def parse(cls, content: bytes, place: Place) -> "Manifest":
         try:
-            fields = json.loads(path.read_bytes())
-        except ValueError as error:
-            raise _unusable(path, "is not valid JSON") from error
+            fields = json.loads(content)
+        except (ValueError, RecursionError) as error:
+            if b'"aqstore"' in content or not content.strip():
+                raise _unusable(place, "is not valid JSON") from error
+            fields = None  # such as a server's page for logging in
         if not isinstance(fields, dict) or fields.get("format") != "aqstore":
-            raise AqstoreError(f"{folder} is not a store: its {MANIFEST} is not aqstore's.")
+            raise place.not_a_store(f"its {MANIFEST} is not aqstore's")
         if fields.get("version") not in range(1, FORMAT_VERSION + 1):
             raise AqstoreError(
-                f"{folder} has format version {fields.get('version')}, and this aqstore reads "
+                f"{place} has format version {fields.get('version')!r:.20}, and this aqstore reads "
                 f"up to version {FORMAT_VERSION}. Upgrade aqstore."
             )
         if fields.pop("digest", None) != _digest(fields):
-            raise _unusable(path, "has been altered: it does not match its own digest")
+            raise _unusable(place, "has been altered: it does not match its own digest")
         try:
-            return cls.model_validate(fields)
+            manifest = cls.model_validate(fields)
         except ValidationError as error:
             first = error.errors()[0]
-            raise _unusable(path, f"is invalid at {list(first['loc'])}: {first['msg']}") from error
+            raise _unusable(place, f"is invalid at {list(first['loc'])}: {first['msg']}") from error
+        if claim := next(false_claims(manifest), None):
+            raise _unusable(place, f"is invalid: {claim}")
+        return manifest
 
 
-def _unusable(path: Path, fault: str) -> AqstoreError:
-    error = damaged(path, fault)
+def _unusable(place: Place, fault: str) -> AqstoreError:
+    error = damaged(place.label(MANIFEST), fault)
     error.remedy = "Nothing can be checked or repaired without it: fetch or make the store anew."
     return error
 
 
 def _digest(fields: dict[str, Any]) -> str:
-    # Remembering another target changes no data, so it must not make results stale.
-    return digest_of({key: fields[key] for key in fields.keys() - {"targets", "group"}})
+    # These change no data, so they must not make results stale.
+    return digest_of({key: fields[key] for key in fields.keys() - {"targets", "group", "results"}})

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Mapping
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +10,10 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype
 
 from aqstore.errors import AqstoreError, listing
-from aqstore.store.manifest import MANIFEST, Array, Manifest
+from aqstore.store.files import ROWS, TOKEN_STATS, TOKENS
+from aqstore.store.manifest import Array, Manifest
+from aqstore.store.opening import finished_manifest
+from aqstore.store.places import Place, locate
 from aqstore.store.selection import (
     Names,
     choose_layers,
@@ -22,23 +24,22 @@ from aqstore.store.selection import (
     names,
 )
 from aqstore.store.shards import Shard, Tile, lazy_array
-from aqstore.store.tables import ROWS, TOKEN_STATS, TOKENS, Tables
+from aqstore.store.tables import Tables
 
 if TYPE_CHECKING:
     import dask.array as da
 
-STORES = Path("stores")
 TILE_BYTES = 32 * 2**20
 
 
 class Store(PathLike[str]):
     """Activations by layer and row, with the rows' columns. `aqstore.open` makes one."""
 
-    def __init__(self, path: Path, manifest: Manifest) -> None:
-        self.path = path.absolute()
-        self.manifest = manifest
+    def __init__(self, place: Place, manifest: Manifest) -> None:
+        self.place, self.manifest = place, manifest
+        self.path, self.name = place.path, place.name
         self.positions = np.arange(manifest.rows or 0)
-        self.tables = Tables.at(self.path, manifest.segments)
+        self.tables = Tables.at(place, manifest.segments)
         self._arrays = manifest.arrays
         self._cache: dict[str, Any] = {}  # shared with every selection from this store
 
@@ -53,7 +54,12 @@ class Store(PathLike[str]):
             f"{array.name} (layers {layer_ranges(array.layers)}, width {array.width})"
             for array in self._arrays
         )
-        return f"<Store {self.path.name}: {len(self):,} rows; {arrays}>"
+        return f"<Store {self.name}: {len(self):,} rows; {arrays}>"
+
+    def _repr_html_(self) -> str:
+        from aqstore.exchange.notebook import summary_html  # which stands on this module
+
+        return summary_html(self)
 
     @property
     def rows(self) -> pd.DataFrame:
@@ -81,7 +87,7 @@ class Store(PathLike[str]):
         from aqstore.store.tokens import TokenStore  # a subclass, so it imports this module
 
         if not self.manifest.ragged:
-            raise AqstoreError(f"{self.path.name} has no pool 'tokens'. Extract with that --pool.")
+            raise AqstoreError(f"{self.name} has no pool 'tokens'. Extract with that --pool.")
         if TOKENS not in self._cache:
             self._cache[TOKENS] = TokenStore(self.whole)
         return self._cache[TOKENS]._at(self._token_positions())
@@ -130,7 +136,7 @@ class Store(PathLike[str]):
             stored = names([getattr(array, axis) for array in found])
             if absent := [name for name in wanted if name not in stored]:
                 raise AqstoreError(
-                    f"{self.path.name} has no {axis} '{absent[0]}'. It has {listing(stored)}."
+                    f"{self.name} has no {axis} '{absent[0]}'. It has {listing(stored)}."
                 )
             found = [array for array in found if getattr(array, axis) in (wanted or stored)]
         return found
@@ -173,25 +179,12 @@ class Store(PathLike[str]):
 
     def _shard(self, array: Array, layer: int, segment: int) -> Shard:
         name, record = array.shard(layer, segment), self.manifest.segments[segment]
-        return Shard.of(self.path, self.manifest, array, name, record)
+        return Shard.of(self.place, self.manifest, array, name, record)
 
 
 def open_store(store: str | PathLike[str]) -> Store:
-    """Open the finished store at a path."""
+    """Open the finished store in a folder, in a zip file or at a URL."""
     if isinstance(store, Store):
         return store
-    path = Path(store).expanduser()
-    manifest = Manifest.load(path)
-    if not manifest.finished:
-        raise AqstoreError(f"{path} is unfinished. Run the same `aqstore extract` again to resume.")
-    return Store(path, manifest)
-
-
-def newest_store() -> Path:
-    """The store under ./stores that was extracted last."""
-    folders = [manifest.parent for manifest in STORES.glob(f"*/{MANIFEST}")]
-    if not folders:
-        raise AqstoreError(
-            f"There is no store under ./{STORES}. Name one, or run `aqstore extract` first."
-        )
-    return max(folders, key=lambda folder: folder.stat().st_mtime_ns)
+    place = locate(store)
+    return Store(place, finished_manifest(place))

@@ -71,3 +71,21 @@ class Part(Frozen, frozen=True):
     rows: PositiveInt
     prompts: str
     columns: dict[str, str]
+
+
+class Source(Frozen, frozen=True):
+    """A store that rows were copied from. `address` is a public URL, or else only its name."""
+
+    address: str
+    digest: str
+    dataset: str | None
+    rows: PositiveInt
+    where: tuple[str, ...] = ()
+
+
+class Labels(Frozen, frozen=True):
+    """Columns that were added or replaced after extraction, from the `file` of that name."""
+
+    file: str | None
+    key: tuple[str, ...]
+    columns: tuple[str, ...]

@@ -33,7 +33,7 @@ def _identified(origin: Origin, key: str, *others: str) -> Iterator[tuple[Any, .
     schema = joint_schema(origin.rows)
     if not pa.types.is_integer(kind := schema.field(key).type):
         raise AqstoreError(
-            f"Column '{key}' holds {kind} in {origin.folder}, so a lexicon's numbers cannot "
+            f"Column '{key}' holds {kind} in {origin.place}, so a lexicon's numbers cannot "
             "continue it. Append a table that has its own ids."
         )
     for table in origin.rows():

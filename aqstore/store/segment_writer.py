@@ -9,10 +9,10 @@ import pyarrow as pa
 from pydantic import ValidationError
 
 from aqstore.errors import AqstoreError, NotFiniteError
-from aqstore.store.files import Seal, commit, sync_folders
+from aqstore.store.files import ROWS, TOKENS, Seal, commit, sync_folders, table_file
 from aqstore.store.manifest import Array, Manifest, Segment
 from aqstore.store.shards import write_shard
-from aqstore.store.tables import ROWS, TOKENS, table_file, token_rows, write_table
+from aqstore.store.tables import token_rows, write_table
 
 RECORDS = "_records"
 CHECK_LINES = 4096

@@ -5,8 +5,12 @@ chunk from an empty one. Zarr lets a shard hold bytes that its index skips, and 
 there, so the manifest needs one digest per shard and a range read is still checked.
 """
 
+import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
+from operator import call
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,14 +18,18 @@ import google_crc32c
 import numpy as np
 from numcodecs import Blosc
 
-from aqstore.store.files import Seal, digest, durable, open_sealed, read_checked
+from aqstore.parallel import for_each
+from aqstore.store.claims import CHUNK_OVERHEAD, CRC_BYTES, DIGEST_BYTES, footer_bytes
+from aqstore.store.files import Seal, damaged, digest, durable
 from aqstore.store.manifest import Array, Manifest, Segment
+from aqstore.store.places import Place, Span
+from aqstore.store.places.base import Read
 
 if TYPE_CHECKING:
     import dask.array as da
 
 BLOSC = Blosc(cname="lz4", clevel=5, shuffle=Blosc.SHUFFLE)
-DIGEST_BYTES, INDEX_BYTES, CRC_BYTES = 16, 16, 4
+BLOSC_SIZES = struct.Struct("<4xI4xI")  # in its header: of the values, and as packed
 ABSENT = 2**64 - 1
 
 
@@ -51,30 +59,63 @@ def write_shard(path: Path, values: np.ndarray, chunk_rows: int, slots: int) -> 
 class Shard:
     """All that a checked read needs, small enough to send to another machine."""
 
-    path: Path
+    place: Place
+    name: str
     seal: Seal
     width: int
     chunk_rows: int
-    chunk_count: int
+    slots: int
+    filled: int  # the slots that hold a chunk
 
     @classmethod
     def of(
-        cls, folder: Path, manifest: Manifest, array: Array, name: str, segment: Segment
+        cls, place: Place, manifest: Manifest, array: Array, name: str, segment: Segment
     ) -> "Shard":
         slots = array.slots(manifest.segment_rows, segment.tokens)
-        return cls(folder / name, segment.files[name], array.width, array.chunk_rows, slots)
+        filled = array.slots(segment.rows, segment.tokens)
+        return cls(place, name, segment.files[name], array.width, array.chunk_rows, slots, filled)
+
+    def at(self, place: Place) -> "Shard":
+        return replace(self, place=place)
 
     def chunks(self, numbers: np.ndarray) -> Iterator[bytes]:
         """The stored bytes of some chunks, each checked."""
-        with open_sealed(self.path, self.seal) as file:
-            size = self.chunk_count * (DIGEST_BYTES + INDEX_BYTES) + CRC_BYTES
-            footer = read_checked(file, self.seal.size - size, size, self.seal.digest)
-            digests = np.frombuffer(footer, f"V{DIGEST_BYTES}", self.chunk_count)
-            index = np.frombuffer(footer[digests.nbytes : -CRC_BYTES], "<u8").reshape(-1, 2)
-            for (start, length), expected in zip(
-                index[numbers].tolist(), digests[numbers].tolist(), strict=True
-            ):
-                yield read_checked(file, start, length, expected.hex())
+        with self.place.open(self.name, self.seal) as read:
+            yield from read(self._footer(read, numbers)[1])
+
+    def blocks(self) -> Iterator[bytes]:
+        """The whole file: each chunk, and then the footer."""
+        with self.place.open(self.name, self.seal, whole=True) as read:
+            footer, spans = self._footer(read, np.arange(self.filled))
+            yield from map(self._framed, read(spans))
+            yield footer
+
+    def _footer(self, read: Read, numbers: np.ndarray) -> tuple[bytes, list[Span]]:
+        """The footer, and where it says that some chunks lie."""
+        size = footer_bytes(self.slots)
+        (footer,) = read([Span(self.seal.size - size, size, self.seal.digest)])
+        digests = np.frombuffer(footer, f"V{DIGEST_BYTES}", self.slots)
+        index = np.frombuffer(footer, "<u8", 2 * self.filled, digests.nbytes).reshape(-1, 2)
+        starts, lengths = index.T
+        ends, most = np.cumsum(lengths), 4 * self.width * self.chunk_rows + CHUNK_OVERHEAD
+        fitting = (lengths >= CHUNK_OVERHEAD) & (lengths <= most) & (starts + lengths == ends)
+        if not fitting.all() or ends[-1] != self.seal.size - size:
+            raise damaged(self.place.label(self.name), "has an index that does not fit it")
+        found = zip(index[numbers].tolist(), digests[numbers].tolist(), strict=True)
+        return footer, [Span(start, length, expected.hex()) for (start, length), expected in found]
+
+    def _framed(self, chunk: bytes) -> bytes:
+        """Blosc believes a chunk's header, so a false one must not reach it."""
+        sizes = 4 * self.width * self.chunk_rows, len(chunk) - CRC_BYTES
+        if BLOSC_SIZES.unpack_from(chunk) != sizes:
+            raise damaged(self.place.label(self.name), "has a chunk of the wrong size")
+        return chunk
+
+    def _decode(self, chunk: bytes, out: np.ndarray | None = None) -> Any:
+        try:
+            return BLOSC.decode(memoryview(self._framed(chunk))[:-CRC_BYTES], out)
+        except RuntimeError as error:
+            raise damaged(self.place.label(self.name), "has a chunk that is not Blosc's") from error
 
     def read(self, rows: np.ndarray, out: np.ndarray) -> None:
         """Fill `out` with rows of this shard, given in ascending order."""
@@ -82,12 +123,12 @@ class Shard:
             rows // self.chunk_rows, return_index=True, return_counts=True
         )
         for content, start, count in zip(self.chunks(numbers), starts, counts, strict=True):
-            packed, place = memoryview(content)[:-CRC_BYTES], slice(start, start + count)
+            part = slice(start, start + count)
             if count == self.chunk_rows:
-                BLOSC.decode(packed, out[place])
+                self._decode(content, out[part])
             else:
-                chunk = np.frombuffer(BLOSC.decode(packed), "<f4").reshape(-1, self.width)
-                out[place] = chunk[rows[place] % self.chunk_rows]
+                chunk = np.frombuffer(self._decode(content), "<f4").reshape(-1, self.width)
+                out[part] = chunk[rows[part] % self.chunk_rows]
 
 
 @dataclass(frozen=True)
@@ -102,10 +143,10 @@ class Tile:
 
     def read(self, out: np.ndarray | None = None) -> np.ndarray:
         out = np.empty((len(self), self.width), "<f4") if out is None else out
-        start = 0
-        for shard, rows in self.pieces:
-            shard.read(rows, out[start : start + len(rows)])
-            start += len(rows)
+        parts = np.split(out, [*accumulate(len(rows) for _, rows in self.pieces)])
+        reads = [partial(s.read, r, part) for (s, r), part in zip(self.pieces, parts, strict=False)]
+        threads = max((shard.place.threads for shard, _ in self.pieces), default=1)
+        for_each(call, reads, min(threads, len(reads)))
         return out
 
 
@@ -114,7 +155,7 @@ def lazy_array(tiles: Sequence[Tile]) -> "da.Array":
     import dask.array as da  # slow to import, and `aqstore info` needs none of it
 
     # Dask caches by name, so the name holds the content and not only the place.
-    content = [[(s.path, s.seal.digest, digest(r.tobytes())) for s, r in t.pieces] for t in tiles]
+    content = [[(shard, digest(rows.tobytes())) for shard, rows in t.pieces] for t in tiles]
     name = "activations-" + digest(repr([tiles[0].width, content]).encode())
     graph: dict[Any, Any] = {(name, n, 0): (Tile.read, tile) for n, tile in enumerate(tiles)}
     chunks = (tuple(map(len, tiles)), (tiles[0].width,))

@@ -9,10 +9,10 @@ from pandas.api.types import infer_dtype
 
 from aqstore.errors import AqstoreError
 from aqstore.store.alignment import Tokenised, holds_lists, token_labels
+from aqstore.store.files import ROWS, TOKENS
 from aqstore.store.manifest import CHAT_TEXT, Array, Manifest
 from aqstore.store.reader import Store
 from aqstore.store.selection import FAULTS
-from aqstore.store.tables import ROWS, TOKENS
 
 OWN_COLUMNS = ("row", "position", "token_id", "token", "start", "end", "special", "text_hash")
 
@@ -45,7 +45,7 @@ class TokenStore(Store):
             "text_column": self.own["text_hash"],
             "store_digest": stored.digest,
         }
-        super().__init__(prompts.path, _TokenManifest.model_construct(**fields))
+        super().__init__(prompts.place, _TokenManifest.model_construct(**fields))
 
     def __repr__(self) -> str:
         return super().__repr__().replace(" rows;", " tokens;", 1)

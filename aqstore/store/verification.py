@@ -1,54 +1,76 @@
 """Hold every file of a store to its manifest."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
-
-import numpy as np
 
 from aqstore.console import progress
 from aqstore.errors import DamagedStoreError
-from aqstore.store.files import Seal, read_sealed
+from aqstore.parallel import in_parallel
+from aqstore.store.files import Seal
 from aqstore.store.manifest import Manifest, Segment
+from aqstore.store.places import Place
 from aqstore.store.reader import open_store
 from aqstore.store.shards import Shard
 
 
-def file_faults(folder: Path, files: Mapping[str, Seal]) -> Iterator[DamagedStoreError]:
-    for name, seal in files.items():
+@dataclass(frozen=True)
+class Sealed:
+    """A file of a store, with all that it takes to check it."""
+
+    name: str
+    seal: Seal
+    shard: Shard | None = None
+
+    def blocks(self, place: Place) -> Iterator[bytes]:
+        """The whole file, in order. No block is given before it is checked."""
+        if self.shard:
+            yield from self.shard.at(place).blocks()
+        else:
+            yield place.read(self.name, self.seal, whole=True)
+
+    def fault(self, place: Place) -> DamagedStoreError | None:
         try:
-            read_sealed(folder / name, seal)
+            for _ in self.blocks(place):
+                pass
         except DamagedStoreError as fault:
-            yield fault
+            return fault
+        return None
 
 
-def segment_faults(
-    folder: Path, manifest: Manifest, number: int, segment: Segment
-) -> Iterator[DamagedStoreError]:
-    unchecked = dict(segment.files)
-    for array in manifest.arrays:
-        chunks = np.arange(array.slots(segment.rows, segment.tokens))
-        for layer in array.layers:
-            name = array.shard(layer, number)
-            shard = Shard.of(folder, manifest, array, name, segment)
-            del unchecked[name]
-            try:
-                for _ in shard.chunks(chunks):
-                    pass
-            except DamagedStoreError as fault:
-                yield fault
-    yield from file_faults(folder, unchecked)
+def plain_files(seals: Mapping[str, Seal]) -> list[Sealed]:
+    return [Sealed(name, seal) for name, seal in seals.items()]
+
+
+def segment_files(place: Place, manifest: Manifest, number: int, segment: Segment) -> list[Sealed]:
+    shards = {
+        shard.name: shard
+        for array in manifest.arrays
+        for layer in array.layers
+        for shard in [Shard.of(place, manifest, array, array.shard(layer, number), segment)]
+    }
+    return [Sealed(name, seal, shards.get(name)) for name, seal in segment.files.items()]
+
+
+def store_files(place: Place, manifest: Manifest) -> list[Sealed]:
+    """All but the manifest. Zarr's metadata is last, so that no reader takes a part for a store."""
+    files = plain_files(manifest.result_files)
+    for number, segment in enumerate(manifest.segments):
+        files += segment_files(place, manifest, number, segment)
+    return files + plain_files(manifest.files)
 
 
 def verify(store: str | PathLike[str]) -> int:
     """Check every byte of a store and return how many files it has, or name every bad one."""
     opened = open_store(store)
-    folder, manifest = opened.path, opened.manifest
-    faults = list(file_faults(folder, manifest.files))
-    with progress("Verifying", len(opened.whole), "rows") as bar:
-        for number, segment in enumerate(manifest.segments):
-            faults += segment_faults(folder, manifest, number, segment)
-            bar.update(segment.rows)
+    place = opened.place
+    faults: list[str] = []
+    files = store_files(place, opened.manifest)
+    with progress("Verifying", sum(file.seal.size for file in files), "B") as bar:
+        found = in_parallel(lambda file: file.fault(place), files, max(4, place.threads))
+        for file, fault in zip(files, found, strict=True):
+            faults += fault.args if fault else ()
+            bar.update(file.seal.size)
     if faults:
-        raise DamagedStoreError(*(line for fault in faults for line in fault.args))
-    return len(manifest.seals)
+        raise DamagedStoreError(*faults)
+    return len(files)

@@ -11,8 +11,10 @@ from aqstore.console import log
 from aqstore.errors import AqstoreError
 from aqstore.store import layout
 from aqstore.store.files import sync_folders, write_sealed
-from aqstore.store.journal import LOCK, owning
-from aqstore.store.manifest import FORMAT_VERSION, MANIFEST, RAGGED, Manifest, Recipe, Segment
+from aqstore.store.journal import owning
+from aqstore.store.manifest import FORMAT_VERSION, MANIFEST, Manifest, Recipe, Segment
+from aqstore.store.places import Folder
+from aqstore.store.replacing import holds_store, store_folders
 from aqstore.store.segment_writer import (
     RECORDS,
     other_length,
@@ -20,19 +22,14 @@ from aqstore.store.segment_writer import (
     record_path,
     save_record,
 )
-from aqstore.store.tables import TABLES, Tables
-from aqstore.store.verification import file_faults, segment_faults
+from aqstore.store.tables import Tables
+from aqstore.store.verification import Sealed, plain_files, segment_files
 from aqstore.store.zarr_view import ZarrView
 
 
 def existing_manifest(folder: Path) -> Manifest | None:
     """The manifest of the store at `folder`, or None where a new store may be made."""
-    if (folder / MANIFEST).exists():
-        return Manifest.load(folder)
-    leftovers = {LOCK, f"{MANIFEST}.partial"}
-    if folder.is_file() or any(path.name not in leftovers for path in folder.glob("*")):
-        raise AqstoreError(f"{folder} exists and is not a store. Choose another --out.")
-    return None
+    return Manifest.load(folder) if holds_store(folder) else None
 
 
 def require_recipe(folder: Path, stored: Manifest, recipe: Recipe | None) -> None:
@@ -91,7 +88,7 @@ def writing(
         _require_recomputable(folder, manifest, lacking)
         if rows := sum(span.stop - span.start for span in lacking):
             layout.require_space(folder, layout.most_bytes(manifest, tokens_per_row, rows))
-        if manifest.finished and (lacking or any(file_faults(folder, manifest.files))):
+        if manifest.finished and (lacking or not _sound(folder, plain_files(manifest.files))):
             log.info("Repairing %s: some of its files are damaged.", folder)
             manifest = manifest.model_copy(update={"finished": False, "segments": (), "files": {}})
         if not manifest.finished:
@@ -120,8 +117,12 @@ def _whole_segments(folder: Path, manifest: Manifest) -> dict[int, Segment]:
     return {
         number: segment
         for number, segment in claimed.items()
-        if not any(segment_faults(folder, manifest, number, segment))
+        if _sound(folder, segment_files(Folder(folder), manifest, number, segment))
     }
+
+
+def _sound(folder: Path, files: list[Sealed]) -> bool:
+    return not any(file.fault(Folder(folder)) for file in files)
 
 
 def _require_recomputable(folder: Path, manifest: Manifest, lacking: list[slice]) -> None:
@@ -175,8 +176,7 @@ def _finish(folder: Path, manifest: Manifest) -> None:
 def _prune(folder: Path, manifest: Manifest) -> None:
     """Remove what earlier runs left in the store's own folders, where Zarr would read it."""
     sealed = manifest.seals
-    own = {RAGGED, *TABLES, *(array.name for array in manifest.arrays)}
-    for top in own | {name.partition("/")[0] for name in manifest.files}:
+    for top in store_folders(manifest):
         for parent, _, names in os.walk(folder / top, topdown=False):
             for path in (Path(parent, name) for name in names):
                 if path.relative_to(folder).as_posix() not in sealed:

@@ -10,10 +10,11 @@ import pyarrow as pa
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
+from aqstore.store.files import ROWS, TOKEN_STATS, TOKENS
 from aqstore.store.manifest import RAGGED, Array, Manifest
 from aqstore.store.schemas import as_text, conform, joint_schema
 from aqstore.store.shards import BLOSC
-from aqstore.store.tables import ROWS, TOKEN_STATS, TOKENS, Tables, token_rows
+from aqstore.store.tables import Tables, token_rows
 
 LEAST_COORDINATE_ROWS = 4096  # in a chunk, so that small segments do not make many files
 METADATA = "zarr.json"

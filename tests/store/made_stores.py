@@ -10,11 +10,11 @@ import pyarrow as pa
 
 import aqstore
 from aqstore.store import layout
-from aqstore.store.files import digest_of
+from aqstore.store.files import ROWS, TOKEN_STATS, TOKENS, digest_of
 from aqstore.store.manifest import Manifest
 from aqstore.store.recipe import STREAM, Provenance, Recipe
 from aqstore.store.segment_writer import write_segment
-from aqstore.store.tables import ROWS, TOKEN_STATS, TOKENS, as_table
+from aqstore.store.tables import as_table
 from aqstore.store.writer import writing
 
 LAYERS, WIDTH, CONTEXT = (0, 2), 6, 6

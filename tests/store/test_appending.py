@@ -21,10 +21,11 @@ import aqstore
 from aqstore import AqstoreError, DamagedStoreError
 from aqstore.store import appending, journal, pieces
 from aqstore.store.appending import require_appendable, staging
+from aqstore.store.files import ROWS, TOKEN_STATS
 from aqstore.store.manifest import Manifest
 from aqstore.store.overlap import held_rows
 from aqstore.store.segment_writer import write_segment
-from aqstore.store.tables import ROWS, TOKEN_STATS, as_table
+from aqstore.store.tables import as_table
 from aqstore.store.writer import writing
 
 FOLDER = Path("s.zarr")
@@ -181,7 +182,7 @@ def test_a_version_1_store_takes_an_append():
             write_segment(draft.folder, plan, number, tables, arrays)
     appending.append(FOLDER, staging(FOLDER))
     store = aqstore.open(FOLDER)
-    assert (store.manifest.version, aqstore.verify(store)) == (2, len(made.contents(FOLDER)) - 1)
+    assert (store.manifest.version, aqstore.verify(store)) == (3, len(made.contents(FOLDER)) - 1)
     pd.testing.assert_frame_equal(store.rows, pd.concat([old.rows, rows], ignore_index=True))
     expected = np.concatenate([old.activations(2, "mean"), values[0]])
     np.testing.assert_array_equal(xr.open_zarr(FOLDER)["resid_mean"].sel(resid_layer=2), expected)
@@ -200,6 +201,7 @@ def visible(folder):
 
 
 def test_a_stop_at_any_step_leaves_the_old_store_or_the_new(monkeypatch):
+    monkeypatch.setattr("aqstore.store.pieces.THREADS", 1)  # so that steps come one by one
     old = visible(made.extract(ALL[:5]))
     made.extract(ALL[5:10], staging(FOLDER))
     states = []

@@ -88,7 +88,7 @@ def rewrite(store, change, reseal):
     fields = json.loads(path.read_text())
     change(fields)
     if reseal:
-        unsealed = ("digest", "targets", "group")
+        unsealed = ("digest", "targets", "group", "results")
         fields["digest"] = digest_of({k: v for k, v in fields.items() if k not in unsealed})
     path.write_text(json.dumps(fields))
 
@@ -97,7 +97,7 @@ def rewrite(store, change, reseal):
     ("change", "reseal", "message"),
     [
         (lambda m: m["arrays"][0].update(layers=[1, 0]), False, "manifest.json has been altered"),
-        (lambda m: m.update(version=3), False, "Upgrade aqstore"),
+        (lambda m: m.update(version=4), False, "Upgrade aqstore"),
         (lambda m: m.update(format="other"), False, "not a store"),
         (lambda m: m["files"].update({"../x": {"size": 1, "digest": ""}}), True, "invalid"),
         (lambda m: m["segments"].pop(), True, "invalid"),

@@ -17,8 +17,9 @@ from hypothesis import strategies as st
 import aqstore
 from aqstore import AqstoreError
 from aqstore.store import layout
+from aqstore.store.files import ROWS
 from aqstore.store.segment_writer import write_segment
-from aqstore.store.tables import ROWS, as_table
+from aqstore.store.tables import as_table
 from aqstore.store.writer import writing
 
 VALUES = np.random.default_rng(0).normal(size=(3, 50, 32)).astype(np.float32)

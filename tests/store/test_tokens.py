@@ -21,7 +21,7 @@ from sklearn.preprocessing import StandardScaler
 import aqstore
 from aqstore import AqstoreError, DamagedStoreError
 from aqstore.probing.units import choose_units, same_units
-from aqstore.store.tables import TOKENS
+from aqstore.store.files import TOKENS
 from aqstore.store.tokens import TokenStore
 
 ROWS = made.prompts(20, word_id=np.arange(20) // 2, label=["x", "y"] * 10)
@@ -93,7 +93,7 @@ def test_damage_is_met_only_in_its_chunk_and_is_repaired(store):
     np.testing.assert_array_equal(unharmed, VALUES[0, LINES["row"] // 2 == 5])
     with pytest.raises(DamagedStoreError, match=name):
         store.select(word_id=4).activations(0, pool="tokens").compute()
-    with pytest.raises(DamagedStoreError, match=f"(?s)token_id/c/0.*{name}"):
+    with pytest.raises(DamagedStoreError, match=f"(?s){name}.*token_id/c/0"):
         aqstore.verify(store)
     made.extract(ROWS, written=(written := []))
     assert (written, made.contents(store)) == ([1], before)

@@ -21,9 +21,9 @@ from aqstore.cli.tables import print_info
 from aqstore.errors import NotFiniteError
 from aqstore.store import layout, zarr_view
 from aqstore.store.appending import append
-from aqstore.store.files import digest_of
+from aqstore.store.files import ROWS, digest_of
 from aqstore.store.segment_writer import SegmentWriter, read_records, write_segment
-from aqstore.store.tables import ROWS, as_table
+from aqstore.store.tables import as_table
 from aqstore.store.writer import writing
 
 FOLDER = Path("s.zarr")

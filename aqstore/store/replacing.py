@@ -1,0 +1,121 @@
+"""Make a store beside the one that it replaces, and put it in place whole or not at all."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from aqstore.errors import AqstoreError
+from aqstore.store.files import MANIFEST, RESULTS, TABLES, digest_of, sync_folders, write_sealed
+from aqstore.store.journal import (
+    INCOMING,
+    LOCK,
+    OBSOLETE,
+    PENDING,
+    STAGING,
+    complete,
+    owning,
+    settle,
+)
+from aqstore.store.limits import MANIFEST_BYTES
+from aqstore.store.manifest import RAGGED, Manifest
+from aqstore.store.segment_writer import RECORDS
+
+OUR_MANIFEST = re.compile(rb'"format":\s*"aqstore"')  # not parsed, as it may be damaged
+LEFTOVERS = {LOCK, INCOMING, PENDING, f"{MANIFEST}.partial"}  # of a start that was interrupted
+
+
+def holds_store(folder: Path) -> bool:
+    """False where a new store may be made. Anything else that lies there is refused."""
+    settle(folder)
+    if (folder / MANIFEST).is_file():
+        with (folder / MANIFEST).open("rb") as file:
+            if OUR_MANIFEST.search(file.read(MANIFEST_BYTES)):
+                return True
+    elif not folder.is_file() and {path.name for path in folder.glob("*")} <= LEFTOVERS:
+        return False
+    raise not_ours(folder)
+
+
+def not_ours(place: object) -> AqstoreError:
+    return AqstoreError(
+        f"{place} exists and is not a store. aqstore replaces only what it made: choose another."
+    )
+
+
+def already_there(place: object) -> AqstoreError:
+    return AqstoreError(
+        f"{place} already exists, and holds another store. Give --overwrite to replace it, or "
+        "choose another place."
+    )
+
+
+@contextmanager
+def replacing(folder: Path, overwrite: bool, job: object = None) -> Iterator[Path]:
+    """Own `folder`, and yield a staging folder in which to leave a finished store's manifest.
+
+    Files that are not staged beside the manifest must be in `folder` already. If the work is
+    interrupted, the same `job` finds what was staged. Without a `job`, it is discarded.
+    """
+    made = not folder.exists()
+    if holds_store(folder) and not overwrite:
+        raise already_there(folder)
+    with owning(folder):
+        if holds_store(folder) and not overwrite:
+            raise already_there(folder)
+        staged = folder / INCOMING / digest_of(job)
+        for other in (folder / INCOMING).glob("*"):
+            if other != staged or job is None:
+                shutil.rmtree(other)
+        try:
+            staged.mkdir(parents=True, exist_ok=True)
+            yield staged
+            if (staged / MANIFEST).exists():
+                _commit(folder, staged)
+            shutil.rmtree(folder / INCOMING)
+        except BaseException:
+            if job is None or not any(staged.glob("[!.]*")):
+                shutil.rmtree(folder / INCOMING, ignore_errors=True)
+            if made and {path.name for path in folder.iterdir()} == {LOCK}:
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
+    os.utime(folder)  # so that it is the newest store
+
+
+def _commit(folder: Path, staged: Path) -> None:
+    new = Manifest.load(staged)
+    if not new.finished:
+        raise ValueError("the staged store is not finished")
+    sealed = new.seals
+    for name in set(_files(staged, [""])) - {MANIFEST, *sealed}:
+        (staged / name).unlink()
+    obsolete = [name for name in _files(folder, _own_folders(folder, new)) if name not in sealed]
+    write_sealed(staged / OBSOLETE, json.dumps(obsolete).encode())
+    sync_folders(staged, _files(staged, [""]))
+    staged.replace(folder / PENDING)  # which commits it, as its manifest is the journal
+    sync_folders(folder, [PENDING])
+    complete(folder)
+
+
+def _own_folders(folder: Path, new: Manifest) -> set[str]:
+    """Where the old store's files lie. What people put beside them, such as notes, is kept."""
+    if not (folder / MANIFEST).exists():
+        return set()
+    manifests = [new]
+    with suppress(AqstoreError):  # a damaged store can be replaced too
+        manifests.append(Manifest.load(folder))
+    return {RECORDS, STAGING, RESULTS}.union(*map(store_folders, manifests))
+
+
+def store_folders(manifest: Manifest) -> set[str]:
+    """The folders in which Zarr, or aqstore, would take a stray file for part of the store."""
+    arrays = (array.name for array in manifest.arrays)
+    return {RAGGED, *TABLES, *arrays, *(name.partition("/")[0] for name in manifest.files)}
+
+
+def _files(root: Path, folders: Iterable[str]) -> list[str]:
+    found = (path for top in folders for path in (root / top).rglob("*") if not path.is_dir())
+    return [path.relative_to(root).as_posix() for path in found]
