@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,9 @@ from safetensors.numpy import load_file
 from aqstore.errors import AqstoreError, listing
 from aqstore.store.manifest import Manifest
 from aqstore.store.places import is_url
+
+if TYPE_CHECKING:
+    from sklearn.pipeline import Pipeline
 
 RESULTS = Path("results")
 FORMAT, FORMAT_VERSION = "aqstore-results", 1
@@ -74,6 +77,20 @@ class Results:
     ) -> dict[str, np.ndarray]:
         """The probe of all training rows: `(x - mean) / scale @ coef.T + intercept`."""
         return load_file(self._file(PROBE, target=target, site=site, pool=pool, layer=layer))
+
+    def pipeline(
+        self,
+        layer: int,
+        target: str | None = None,
+        pool: str | None = None,
+        site: str | None = None,
+    ) -> "Pipeline":
+        """`probe` as a fitted scikit-learn pipeline, which predicts the target's own labels."""
+        from aqstore.exchange.pipelines import as_pipeline  # scikit-learn is slow to import
+
+        probe = self.probe(layer, target, pool, site)
+        (used,) = (entry for entry in self.run["targets"] if target in (None, entry["target"]))
+        return as_pipeline(probe, used["classes"], used["rows"])
 
     def _file(self, pattern: str, **wanted: Any) -> Path:
         """Each of `wanted` is as given, or for None, the only one that the run has."""
