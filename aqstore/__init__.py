@@ -13,8 +13,7 @@ if TYPE_CHECKING:
     from aqstore.extraction.job import extract
     from aqstore.probing.job import probe
     from aqstore.probing.results import Results, open_results
-    from aqstore.sharing.pulling import pull
-    from aqstore.sharing.pushing import push
+    from aqstore.sharing.copying import pull, push
     from aqstore.store.importing import from_arrays
     from aqstore.store.reader import Store
     from aqstore.store.reader import open_store as open
@@ -64,8 +63,8 @@ _HOMES = {
     "open": "store.reader:open_store",
     "open_results": "probing.results:open_results",
     "probe": "probing.job:probe",
-    "pull": "sharing.pulling:pull",
-    "push": "sharing.pushing:push",
+    "pull": "sharing.copying:pull",
+    "push": "sharing.copying:push",
     "recompute": "workflows.recomputing:recompute",
     "verify": "store.verification:verify",
 }

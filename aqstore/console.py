@@ -1,14 +1,17 @@
 """Messages and progress bars, on stderr. The level of the `aqstore` logger governs both."""
 
 import logging
+import re
 import sys
 
 from tqdm.auto import tqdm
 
+CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(self.format(record), file=sys.stderr)
+        tqdm.write("\n".join(map(printable, self.format(record).split("\n"))), file=sys.stderr)
 
 
 log = logging.getLogger("aqstore")
@@ -35,3 +38,8 @@ def progress(action: str, total: int | None, unit: str, done: int = 0) -> tqdm:
 def byte_size(count: float) -> str:
     """A size for people, such as `160MB`."""
     return tqdm.format_sizeof(count, "B")
+
+
+def printable(text: str) -> str:
+    """Names may come from a stranger's store, and must not steer the terminal."""
+    return CONTROL.sub(lambda found: repr(found[0])[1:-1], text)

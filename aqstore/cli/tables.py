@@ -8,6 +8,7 @@ from rich.table import Table
 
 from aqstore.console import byte_size
 from aqstore.store.selection import layer_ranges
+from aqstore.store.summary import array_lines, facts
 
 HEADINGS = {
     "r2": "R²",
@@ -81,32 +82,7 @@ def _layer_table(sweep: list[Record]) -> Table:
 
 
 def print_info(summary: dict[str, Any]) -> None:
-    origin, recipe = summary["provenance"], summary["recipe"] or {}
-    rows = f"{summary['rows']:,}" if summary["rows"] else "a stream of unknown length"
-    lines = {
-        "state": f"finished, {byte_size(summary['bytes'])}"
-        if summary["finished"]
-        else "unfinished: run the same `aqstore extract` again to resume",
-        "model": origin["model"],
-        "weights": recipe.get("weights"),
-        "computed": recipe and f"in {recipe['dtype']} on {origin['device']}",
-        "prompts": origin["dataset"],
-        "rows": f"{rows}, in segments of {summary['segment_rows']:,}",
-        "appended": "\n".join(
-            f"{part['rows']:,} rows of {part['dataset']}" for part in summary["appended"]
-        ),
-        "tokens": summary["tokens"] and f"{summary['tokens']:,}",
-        "truncated": recipe.get("truncate") and f"on the {recipe['truncate']}, where too long",
-        "role": recipe.get("role"),
-        "columns": ", ".join(summary["columns"]),
-        "targets": ", ".join(summary["targets"]),
-        "group": summary["group"],
-        "activations": _arrays(summary["arrays"]),
-        "libraries": ", ".join(f"{name} {at}" for name, at in origin["libraries"].items()),
-        "format": f"version {summary['version']}",
-        "digest": summary["digest"],
-    }
-    _print_facts(lines)
+    _print_facts(facts(summary))
 
 
 def print_plan(plan: dict[str, Any]) -> None:
@@ -115,7 +91,7 @@ def print_plan(plan: dict[str, Any]) -> None:
         "placement": plan["placement"],
         "batching": BATCHINGS[plan["batching"]] + ", with compiled blocks" * plan["compile"],
         "prompts": f"{plan['dataset']}: a stream of unknown length",
-        "activations": _arrays(plan["arrays"]),
+        "activations": "\n".join(array_lines(plan["arrays"])),
         "memory": f"up to {byte_size(plan['memory_bytes'])}, "
         f"of which weights take {byte_size(plan['weight_bytes'])}",
     }
@@ -131,15 +107,6 @@ def print_plan(plan: dict[str, Any]) -> None:
         }
     exists = ", which exists: a run resumes it, or is refused" * plan["store_exists"]
     _print_facts(lines | {"store": plan["store"] + exists})
-
-
-def _arrays(arrays: list[dict[str, Any]]) -> str:
-    return "\n".join(
-        f"site {array['site']}, pool {array['pool']}: "
-        f"layers {layer_ranges(array['layers'])}, width {array['width']}"
-        + (f" in {array['heads']} heads" if array["heads"] else "")
-        for array in arrays
-    )
 
 
 def _print_facts(lines: dict[str, Any]) -> None:

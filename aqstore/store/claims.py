@@ -37,6 +37,8 @@ def false_claims(manifest: "Manifest") -> Iterator[str]:
         yield f"it lists {len(manifest.segments)} of {manifest.segment_count} segments"
     for number, segment in enumerate(manifest.segments):
         yield from _of_segment(manifest, number, segment)
+    others = manifest.files | manifest.result_files
+    yield from (f"{n} is too large" for n in others if others[n].size > limits.TABLE_BYTES)
     yield from (f"{n} is no file of a store" for n in manifest.files if not ZARR_FILE.fullmatch(n))
     for run in manifest.results.values():
         yield from (f"{n} is no file of a probe run" for n in run if not RESULTS_FILE.fullmatch(n))
@@ -56,6 +58,8 @@ def _of_segment(manifest: "Manifest", number: int, segment: "Segment") -> Iterat
             elif not least <= seal.size <= most:
                 yield f"{name} cannot hold its values in {seal.size:,} bytes"
     tables = [table for table in TABLES if table_file(table, number) in segment.files]
+    if any(segment.files[table_file(table, number)].size > limits.TABLE_BYTES for table in tables):
+        yield f"a table of segment {number} is too large"
     first = [table for table in TABLES if table_file(table, 0) in manifest.segments[0].files]
     shards = sum(len(array.layers) for array in manifest.arrays)
     needed = TABLES if manifest.ragged else (ROWS,)

@@ -1,0 +1,51 @@
+"""Copy a store into a folder, where it appears whole or not at all."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from aqstore.console import log, progress
+from aqstore.errors import DamagedStoreError
+from aqstore.parallel import in_parallel
+from aqstore.sharing.cargo import THREADS, Cargo, size
+from aqstore.store.layout import require_space
+from aqstore.store.manifest import Manifest
+from aqstore.store.places import Folder
+from aqstore.store.replacing import holds_store, replacing
+from aqstore.store.verification import Sealed
+
+
+def copy_to_folder(cargo: Cargo, folder: Path, overwrite: bool) -> None:
+    _bound(cargo, folder, overwrite)  # refuse before anything there is touched
+    with replacing(folder, overwrite=True, job=cargo.identity) as staged:
+        cargo = _bound(cargo, folder, overwrite)  # again, now that no one else can change it
+
+        def lacks(file: Sealed) -> bool:
+            return all(file.fault(Folder(place)) for place in (staged, folder))
+
+        def copy(file: Sealed) -> int:
+            cargo.copy(file, staged)
+            return file.seal.size
+
+        lacking = zip(cargo.files, in_parallel(lacks, cargo.files, THREADS), strict=True)
+        wanted, total = [file for file, lacked in lacking if lacked], size(cargo.files)
+        if not (wanted or any(staged.iterdir())) and held_manifest(folder) == cargo.manifest:
+            log.info("%s has this store already, and it is whole.", folder)
+            return
+        require_space(folder, size(wanted))
+        with progress("Copying", total, "B", total - size(wanted)) as bar:
+            for copied in in_parallel(copy, wanted, THREADS):
+                bar.update(copied)
+        cargo.manifest.save(staged)
+
+
+def _bound(cargo: Cargo, folder: Path, overwrite: bool) -> Cargo:
+    if not holds_store(folder):
+        return cargo
+    return cargo.bound_for(Folder(folder), held_manifest(folder), overwrite)
+
+
+def held_manifest(folder: Path) -> Manifest | None:
+    """Of the store that is there, if there is one and its manifest is sound."""
+    with suppress(DamagedStoreError):
+        return Manifest.load(folder) if holds_store(folder) else None
+    return None
