@@ -153,10 +153,23 @@ class Tile:
 def lazy_array(tiles: Sequence[Tile]) -> "da.Array":
     """The tiles end to end."""
     import dask.array as da  # slow to import, and `aqstore info` needs none of it
+    from dask import threaded
+    from dask.base import get_scheduler
 
     # Dask caches by name, so the name holds the content and not only the place.
     content = [[(shard, digest(rows.tobytes())) for shard, rows in t.pieces] for t in tiles]
     name = "activations-" + digest(repr([tiles[0].width, content]).encode())
     graph: dict[Any, Any] = {(name, n, 0): (Tile.read, tile) for n, tile in enumerate(tiles)}
     chunks = (tuple(map(len, tiles)), (tiles[0].width,))
-    return da.Array(graph, name, chunks, meta=np.empty((0, 0), np.float32))
+
+    class Layer(da.Array):
+        def compute(self, **options: Any) -> Any:
+            """Straight into the result. Joining tiles takes as much time and memory again."""
+            if options or get_scheduler() or self.name != name:  # assignment renames an array
+                return super().compute(**options)
+            out = np.empty(self.shape, np.float32)
+            parts = zip(graph, tiles, np.split(out, [*accumulate(chunks[0])]), strict=False)
+            threaded.get({key: (partial(t.read, part),) for key, t, part in parts}, list(graph))
+            return out
+
+    return Layer(graph, name, chunks, meta=np.empty((0, 0), np.float32))

@@ -1,12 +1,15 @@
+import pickle
 import sys
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-from exchanged import growth
+from exchanged import VALUES, growth, plain
 
 import aqstore
+from aqstore.store import reader
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 ROWS, WIDTH = 2**16, 1024
@@ -36,3 +39,20 @@ def test_export_and_import_hold_a_small_part_of_a_layer(large, out):
 def test_the_loader_keeps_to_its_memory(large):
     setup = f"data = aqstore.ActivationDataset({large!r}, 0, memory='32MB', batch_size=256)"
     assert growth(setup, "for _ in range(3): sum(len(b.positions) for b in data)") < 48e6
+
+
+def test_a_whole_layer_is_held_once(large):
+    setup = f"layer = aqstore.open({large!r}).activations(0)"
+    assert growth(setup, "layer.compute()") < 1.3 * SIZE
+
+
+def test_a_layer_is_still_a_dask_array(small_segments, monkeypatch):
+    monkeypatch.setattr(reader, "TILE_BYTES", 200)
+    layer, asked = plain().activations(4), []
+    np.testing.assert_array_equal(layer.compute(), VALUES[1], strict=True)
+    with dask.config.set(scheduler=lambda *given: asked.append(1) or dask.get(*given)):
+        np.testing.assert_array_equal(pickle.loads(pickle.dumps(layer)) + 1, VALUES[1] + 1)
+        layer.compute()
+    assert len(asked) == 2
+    layer[3] = 0
+    assert not layer.compute()[3].any()
