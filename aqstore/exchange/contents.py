@@ -12,7 +12,15 @@ from aqstore.console import log
 from aqstore.errors import AqstoreError, listing
 from aqstore.exchange import notes
 from aqstore.exchange.labels import as_columns, is_column, other_columns
-from aqstore.exchange.layouts import BY_LAYER, FLAT, Layout, arrange, choose_axes, require_sane
+from aqstore.exchange.layouts import (
+    BY_LAYER,
+    FLAT,
+    Layout,
+    arrange,
+    choose_axes,
+    refuse_tokens,
+    require_sane,
+)
 from aqstore.exchange.tensors import Tensor, reading
 from aqstore.store.manifest import TOKEN_POOL, Array
 from aqstore.store.selection import Layers, Names, choose_layers, names, one_of
@@ -100,8 +108,10 @@ def of_foreign(
     """
     first, taken = found[0], {tensor.name for tensor in found}
     others = [tensor for tensor in tensors if tensor.name not in taken]
+    if axes is None:
+        refuse_tokens(found, others)
     columns = list(filter(is_column, others))
-    numbers = [t for t in columns if t.name == LAYER_NUMBERS and t.dtype.kind in "iu"]
+    numbers = [t for t in columns if t.name == LAYER_NUMBERS and t.dtype.kind in "iu"][:1]
     columns = [tensor for tensor in columns if tensor not in numbers]
     if first.path.suffix.lower() == ".parquet":
         own = other_columns(first.path, {tensor.name for tensor in tensors})
@@ -113,10 +123,11 @@ def of_foreign(
         require_sane(first, order, len(found))
         columns = [tensor for tensor in columns if tensor.shape[0] == count]
         own = as_columns(columns, scratch)
-    if left := [tensor for tensor in others if tensor not in (*columns, *numbers)]:
+    taken |= {tensor.name for tensor in (*columns, *numbers)}
+    if left := [tensor for tensor in others if tensor.name not in taken]:
         log.info(f"Left out {listing(left)}.")
     if numbers and layers is None:
-        layers = np.ravel(as_columns(numbers[:1], scratch)).tolist()
+        layers = np.ravel(as_columns(numbers, scratch)).tolist()
     return arrange(found, order, layers), own
 
 

@@ -69,7 +69,7 @@ def from_files(
             Path(temporary),
             labels if isinstance(labels, str | PathLike) else "`labels`",
         )
-        table = None if labels is None else read_labels(labels, text_column, scratch)
+        table = None if labels is None else read_labels(labels, text_column, target, scratch)
         if note:
             parts, rows = of_export(paths[0], note, tensors, layers, pool, site)
             if table is not None:

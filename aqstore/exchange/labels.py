@@ -19,12 +19,14 @@ from aqstore.prompts.columns import clean_names
 from aqstore.prompts.pieces import Piece, numbered
 from aqstore.prompts.survey import Survey
 from aqstore.prompts.text import File
-from aqstore.store.selection import column
+from aqstore.store.selection import Names, column, names
 
 CELL_BYTES = 64  # of a column, while it is typed and written
 
 
-def read_labels(labels: Any, text_column: str | None, scratch: Path) -> pd.DataFrame:
+def read_labels(
+    labels: Any, text_column: str | None, target: Names | None, scratch: Path
+) -> pd.DataFrame:
     """A table. Bare values, as in a list, a .npy, .txt or JSON file, are the column `label`."""
     name = text_column or "label"
     if isinstance(labels, pd.Series):
@@ -36,7 +38,7 @@ def read_labels(labels: Any, text_column: str | None, scratch: Path) -> pd.DataF
     suffix = File(str(labels), "").suffix if isinstance(labels, str | PathLike) else None
     if suffix == ".npy":
         return _read_npy(Path(labels).expanduser(), name, scratch)
-    rows = read_table(labels, [text_column] if text_column else [])
+    rows = read_table(labels, [text_column] if text_column else [], next(iter(names(target)), None))
     # The readers take bare values for prompts, and probing keeps equal prompts in one fold.
     if list(rows) == ["text"] and suffix in (".txt", ".json"):
         cells = rows.set_axis([name], axis="columns")

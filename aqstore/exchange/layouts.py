@@ -73,6 +73,21 @@ def _numbers_in_names(tensors: Sequence[Tensor]) -> list[int] | None:
     return varying[0] if len(varying) == 1 and len(set(varying[0])) == len(tensors) else None
 
 
+def refuse_tokens(found: Sequence[Tensor], others: Sequence[Tensor]) -> None:
+    """(row, token, feature) looks like (row, layer, feature), but its company may give it away."""
+    first = found[0]
+    if len(first.shape) != 3 or 1 in first.shape[:2]:
+        return
+    signs = [f"{t} lies beside it" for t in others if t.shape == first.shape[:2] and not t.is_float]
+    if _numbers_in_names(found):
+        signs.append("it is named as one layer")
+    if signs:
+        raise AqstoreError(
+            f"{first} seems to have an axis of tokens, as {signs[0]}. Pool over any tokens "
+            "first. If that axis is layers, say so with --axes."
+        )
+
+
 def choose_axes(tensor: Tensor, given: Names | None, rows: int, labels: str) -> tuple[str, ...]:
     """As given, or else the one usual order in which the array has as many rows as its labels."""
     if len(tensor.shape) > 3:

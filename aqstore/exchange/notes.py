@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 import pyarrow as pa
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 
 from aqstore.errors import AqstoreError
 from aqstore.store.files import Frozen
@@ -38,6 +38,15 @@ class Note(Frozen, frozen=True):
     group: str | None
     provenance: Provenance
     store_digest: str
+
+    @model_validator(mode="after")
+    def _could_be_a_store(self) -> "Note":
+        if len({array.name for array in self.arrays}) < len(self.arrays):
+            raise ValueError("its arrays are not distinct")
+        for array in self.arrays:
+            if not array.layers or list(array.layers) != sorted(set(map(abs, array.layers))):
+                raise ValueError("its layers are not ascending")
+        return self
 
     def onto(self, schema: pa.Schema) -> pa.Schema:
         return schema.with_metadata((schema.metadata or {}) | {KEY: self.model_dump_json()})

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import torch
 from exchanged import VALUES, plain
@@ -112,6 +113,13 @@ def test_label_files(name):
     assert Path.cwd().name.encode() not in stored
 
 
+def test_the_target_finds_a_header_below_a_title():
+    np.save("a.npy", VALUES[:, :2])
+    Path("l.csv").write_text("My labels\n\ny;weight\n1;0,5\n0;2\n")
+    rows = imported("a.npy", "l.csv", target="y").rows
+    assert rows.to_dict("list") == {"y": [1, 0], "weight": [0.5, 2]}
+
+
 def test_labels_that_are_out_of_step_with_the_file_are_refused():
     np.savez("a.npz", X=VALUES, id=np.arange(50))
     labels = pd.DataFrame({"id": np.arange(50), "label": Y})
@@ -133,6 +141,9 @@ def test_axes_of_equal_length_are_not_guessed():
         ({"l1": VALUES[0], "l01": VALUES[0]}, {}, "Choose with --key"),
         ({"part0": VALUES[0, :25], "part1": VALUES[0, 25:]}, {}, "50 rows, which does not fit"),
         ({"l1": BY_ROW, "l2": BY_ROW}, {}, "Pool over any tokens"),
+        ({"l1": BY_ROW, "l2": BY_ROW}, {"axes": "row,layer,feature"}, "has three axes"),
+        ({"layer_6": BY_ROW}, {}, "named as one layer"),
+        ({"x": BY_ROW, "mask": np.ones((50, 3), int)}, {}, "axis of tokens, as mask"),
         ({"x": VALUES[..., None]}, {}, "more axes"),
         ({"x": VALUES[0].T}, {}, "--axes"),
         ({"x": VALUES}, {"axes": "row,feature"}, "--axes takes"),
@@ -228,6 +239,13 @@ def test_an_export_beside_other_rows_is_refused():
     aqstore.export(plain("first.zarr"), "a.npy")
     np.save("a.npy", VALUES[:2])
     refused("not what was exported", "a.npy", None)
+
+
+def test_an_altered_note_is_refused():
+    table = pq.read_table(aqstore.export(plain("first.zarr"), "a.parquet"))
+    note = table.schema.metadata[b"aqstore"].replace(b"[0,4,10]", b"[4,4,10]")
+    pq.write_table(table.replace_schema_metadata({"aqstore": note}), "a.parquet")
+    refused("was altered", "a.parquet", None)
 
 
 def test_only_a_store_is_replaced_and_only_if_asked():
