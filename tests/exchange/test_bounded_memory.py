@@ -37,8 +37,8 @@ def test_export_and_import_hold_a_small_part_of_a_layer(large, out):
 
 
 def test_the_loader_keeps_to_its_memory(large):
-    setup = f"data = aqstore.ActivationDataset({large!r}, 0, memory='32MB', batch_size=256)"
-    assert growth(setup, "for _ in range(3): sum(len(b.positions) for b in data)") < 48e6
+    setup = f"data = aqstore.ActivationDataset({large!r}, 0, memory='80MB', batch_size=256)"
+    assert growth(setup, "for _ in range(3): sum(len(b.positions) for b in data)") < 105e6
 
 
 def test_a_whole_layer_is_held_once(large):
