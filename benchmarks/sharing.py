@@ -57,7 +57,7 @@ def s3(bench):
         with Files(store.path.parent) as server:
             remote = choose(aqstore.open(f"{server.url}/s.zarr"))
             for layer in layers:
-                assert np.array_equal(remote.activations(layer), choose(store).activations(layer))
+                assert (remote.activations(layer) == choose(store).activations(layer)).all()
         chunks, footers = np.sum([chunk_bytes(store, layer, rows) for layer in layers], axis=0)
         tables = server.bytes_sent(r"manifest\.json|_rows/")
         print(

@@ -28,5 +28,7 @@ where = click.option(
 stored_pool = listed("--pool", "[default: all stored]")
 stored_site = listed("--site", "[default: all stored]")
 device = click.option("--device", help="Such as cpu or cuda:1. [default: a GPU if there is one]")
-overwrite = click.option("--overwrite", is_flag=True, help="Replace what aqstore made there.")
+overwrite = click.option(
+    "--overwrite", is_flag=True, help="Replace the store, or export, that is there."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")

@@ -35,7 +35,7 @@ def buffers(
     def start(fill: Runs) -> tuple[np.ndarray, np.ndarray, list[Future]]:
         rows = fill.rows()
         values = next(spaces)[: len(rows)]
-        tiles = store._at(store.positions[rows]).tiles(array, layer, step)
+        tiles = store.at(store.positions[rows]).tiles(array, layer, step)
         reads = [pool.submit(t.read, values[n * step :][:step]) for n, t in enumerate(tiles)]
         return rows, values, reads
 

@@ -16,6 +16,7 @@ from aqstore.exchange.rows import RowTables
 from aqstore.store.files import durable, sync_folders
 from aqstore.store.layout import require_space
 from aqstore.store.manifest import TOKEN_POOL
+from aqstore.store.places import local_path
 from aqstore.store.reader import Store
 from aqstore.store.selection import Layers, Names, Where
 from aqstore.store.tokens import TokenStore
@@ -42,7 +43,7 @@ def export(
 
     A Parquet file has the rows' columns in it. Any other has them beside it, in OUT.rows.parquet.
     """
-    path = Path(out).expanduser()
+    path = local_path(out)
     if path.suffix.lower() not in SUFFIXES:
         raise AqstoreError(f"{path} names no format. End --out with one of {listing(SUFFIXES)}.")
     rows, chosen = choose(store, layers, pool, site, where)
@@ -63,7 +64,6 @@ def export(
     require_space(path.parent, size)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as scratch:
         with progress("Exporting", size, "B") as bar:
-            bar.unit_scale = True
             _write(Path(scratch, path.name), writers.Values(rows, chosen, bar.update))
         _require_free(files, overwrite)  # a long export gives a file time to appear
         written = _put_in_place(Path(scratch), files)

@@ -24,6 +24,7 @@ from aqstore.store.importing import Computed, store_computed
 from aqstore.store.layout import require_space
 from aqstore.store.limits import is_bomb
 from aqstore.store.opening import STORES
+from aqstore.store.places import writable_folder
 from aqstore.store.reader import Store
 from aqstore.store.selection import Layers, Names
 
@@ -58,17 +59,15 @@ def from_files(
     they choose some. The other arguments are the flags of `aqstore import`.
     """
     paths = _paths(files)
-    source, folder = listing(paths, 2), Path(out or STORES / f"{paths[0].stem}.zarr").expanduser()
+    source, folder = listing(paths, 2), writable_folder(out or STORES / f"{paths[0].stem}.zarr")
     tensors = [tensor for path in paths for tensor in _tensors(path, lone=len(paths) == 1)]
     note = read_note(paths[0]) if len(paths) == 1 else None
     if note and (key or axes):
         raise AqstoreError(f"{source} is an export. Choose with --layers, --pool and --site.")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as temporary:
-        scratch, name = (
-            Path(temporary),
-            labels if isinstance(labels, str | PathLike) else "`labels`",
-        )
+        scratch = Path(temporary)
+        name = labels if isinstance(labels, str | PathLike) else "`labels`"
         table = None if labels is None else read_labels(labels, text_column, target, scratch)
         if note:
             parts, rows = of_export(paths[0], note, tensors, layers, pool, site)

@@ -1,20 +1,29 @@
 """A store as a notebook shows it: from the manifest and one segment's table, whatever its size."""
 
-from typing import Any
-
 import jinja2
 import numpy as np
 import pyarrow as pa
 
-from aqstore.console import byte_size
 from aqstore.errors import AqstoreError, listing
+from aqstore.store.files import ROWS, TOKENS
 from aqstore.store.reader import Store
 from aqstore.store.schemas import as_text
 from aqstore.store.selection import layer_ranges
-from aqstore.store.tables import ROWS, TOKENS
+from aqstore.store.summary import facts, summarise
 from aqstore.store.tokens import TokenStore
 
 SHOWN_ROWS, SHOWN_COLUMNS, SHOWN_CHARACTERS = 5, 12, 80
+FACTS = (
+    "state",
+    "model",
+    "computed",
+    "prompts",
+    "copied from",
+    "tokens",
+    "targets",
+    "group",
+    "results",
+)
 
 # The classes keep MathJax from typesetting what lies between two dollar signs.
 PAGE = jinja2.Template(
@@ -66,20 +75,11 @@ def _size(store: Store) -> str:
     )
 
 
-def _facts(store: Store) -> dict[str, Any]:
-    manifest = store.manifest
-    origin, recipe = manifest.provenance, manifest.recipe
-    tokens = sum(segment.tokens or 0 for segment in manifest.segments)
-    stored = sum(seal.size for seal in manifest.seals.values())
-    return {
-        "model": origin.model,
-        "computed in": recipe and recipe.dtype,
-        "prompts": origin.dataset,
-        "columns": listing(map(_short, manifest.columns), 40),
-        "targets": listing(manifest.targets),
-        "group": manifest.group,
-        "whole store": byte_size(stored) + (f", {tokens:,} tokens" if tokens else ""),
-    }
+def _facts(store: Store) -> dict[str, str]:
+    """Of the whole store, as `aqstore info` gives them, but with a selection's own columns."""
+    whole = store.prompts if isinstance(store, TokenStore) else store
+    said = {name: text for name, text in facts(summarise(whole.manifest)).items() if name in FACTS}
+    return said | {"columns": listing(map(_short, store.manifest.columns), 40)}
 
 
 def _arrays(store: Store) -> Table:

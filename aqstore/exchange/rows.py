@@ -7,10 +7,11 @@ import pyarrow as pa
 
 from aqstore.console import log
 from aqstore.exchange.notes import POSITION
+from aqstore.store.files import ROWS
 from aqstore.store.reader import Store
 from aqstore.store.schemas import conform, joint_schema
 from aqstore.store.selection import FAULTS
-from aqstore.store.tables import ROWS, as_table
+from aqstore.store.tables import as_table
 from aqstore.store.tokens import TokenStore
 
 TOKENS_AT_ONCE = 2**16

@@ -95,7 +95,7 @@ def write_parquet(
 
 
 def _vectors(values: Values, positions: np.ndarray) -> list[pa.Array]:
-    rows, columns = values.store._at(positions), []
+    rows, columns = values.store.at(positions), []
     for array, layer in values.layers.values():
         (tile,) = rows.tiles(array, layer, len(rows))
         columns.append(pa.FixedSizeListArray.from_arrays(tile.read().ravel(), array.width))

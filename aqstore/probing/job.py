@@ -22,6 +22,7 @@ from aqstore.probing.units import choose_units
 from aqstore.probing.writer import ResultsWriter, writing
 from aqstore.store.files import digest, digest_of
 from aqstore.store.opening import newest_store
+from aqstore.store.places import local_path
 from aqstore.store.reader import Store, open_store
 from aqstore.store.selection import Layers, Names, Where, choose_layers, conditions, one_of
 
@@ -106,7 +107,7 @@ def probe(
         "controls": controls,
     }
     default = RESULTS / f"{Path(opened.name).stem}-{digest_of(settings)[:8]}"
-    folder = Path(out).expanduser() if out else default
+    folder = local_path(out) if out else default
     stores = [split.train, *split.tests.values()]
 
     with planner(scheduler, device and str(device), budget, _held(stores, designs), stores) as plan:

@@ -3,17 +3,19 @@
 import json
 from dataclasses import dataclass
 from functools import cached_property
+from io import BytesIO
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from safetensors.numpy import load_file
+from safetensors.numpy import load
 
 from aqstore.errors import AqstoreError, listing
 from aqstore.store.manifest import Manifest
 from aqstore.store.places import is_url
+from aqstore.store.sent_runs import SentRun
 
 if TYPE_CHECKING:
     from sklearn.pipeline import Pipeline
@@ -33,6 +35,7 @@ class Results:
     path: Path
     run: dict[str, Any]
     records: list[dict[str, Any]]
+    sent: SentRun | None = None  # where it lies in a store, whose manifest vouches for it
 
     def __repr__(self) -> str:
         return f"<Results {self.path.name}: {len(self.records):,} scores>"
@@ -45,17 +48,20 @@ class Results:
     @property
     def store_path(self) -> Path | str:
         """Or its URL."""
+        if self.sent:
+            return self.sent.place.path
         store = self.run["store"]
         return store if is_url(store) else (self.path / store).resolve()
 
     @property
     def stale(self) -> bool:
         """Whether the store at `store_path` has changed since this run."""
-        return Manifest.load(self.store_path).digest != self.run["settings"]["store_digest"]
+        store = self.sent.place if self.sent else self.store_path
+        return Manifest.load(store).digest != self.run["settings"]["store_digest"]
 
     def folds(self, target: str | None = None) -> pd.DataFrame:
         """Each scored row: its `test` set if any, `row` in its store, `group`, `fold`, `truth`."""
-        return pd.read_parquet(self._file(FOLDS, target=target))
+        return pd.read_parquet(BytesIO(self._read(FOLDS, target=target)))
 
     def predictions(
         self,
@@ -65,8 +71,8 @@ class Results:
         site: str | None = None,
     ) -> pd.DataFrame:
         """`folds`, with each row's held-out `prediction` and, for each class c, its `p(c)`."""
-        path = self._file(PREDICTIONS, target=target, site=site, pool=pool, layer=layer)
-        return self.folds(target).join(pd.read_parquet(path))
+        content = self._read(PREDICTIONS, target=target, site=site, pool=pool, layer=layer)
+        return self.folds(target).join(pd.read_parquet(BytesIO(content)))
 
     def probe(
         self,
@@ -76,7 +82,7 @@ class Results:
         site: str | None = None,
     ) -> dict[str, np.ndarray]:
         """The probe of all training rows: `(x - mean) / scale @ coef.T + intercept`."""
-        return load_file(self._file(PROBE, target=target, site=site, pool=pool, layer=layer))
+        return load(self._read(PROBE, target=target, site=site, pool=pool, layer=layer))
 
     def pipeline(
         self,
@@ -92,7 +98,7 @@ class Results:
         (used,) = (entry for entry in self.run["targets"] if target in (None, entry["target"]))
         return as_pipeline(probe, used["classes"], used["rows"])
 
-    def _file(self, pattern: str, **wanted: Any) -> Path:
+    def _read(self, pattern: str, **wanted: Any) -> bytes:
         """Each of `wanted` is as given, or for None, the only one that the run has."""
         scores = self.scores
         for axis, value in wanted.items():
@@ -102,26 +108,33 @@ class Results:
             wanted[axis] = choices[0] if value is None else value
             scores = scores[scores[axis] == wanted[axis]]
         number = [entry["target"] for entry in self.run["targets"]].index(wanted["target"])
-        if not (path := self.path / pattern.format_map(wanted | {"target": number})).exists():
-            raise AqstoreError(f"{path} is missing: its fit did not converge, or it was deleted.")
-        return path
+        name = pattern.format_map(wanted | {"target": number})
+        try:
+            return self.sent.read(name) if self.sent else (self.path / name).read_bytes()
+        except FileNotFoundError:
+            raise AqstoreError(
+                f"{self.path.name}/{name} is missing: its fit did not converge, or it was deleted."
+            ) from None
 
 
-def read_run(folder: Path) -> dict[str, Any] | None:
+def read_run(folder: Path, sent: SentRun | None = None) -> dict[str, Any] | None:
     try:
-        run = json.loads((folder / RUN).read_bytes())
+        run = json.loads(sent.read(RUN) if sent else (folder / RUN).read_bytes())
     except (OSError, ValueError):
         return None
     return run if isinstance(run, dict) and run.get("format") == FORMAT else None
 
 
 def open_results(results: str | PathLike[str]) -> Results:
-    """Open the folder that `aqstore probe` wrote."""
-    folder = Path(results).expanduser().absolute()
-    if not (run := read_run(folder)):
-        raise AqstoreError(f"{results} is not a results folder. `aqstore probe` makes one.")
-    if run["version"] != FORMAT_VERSION:
-        raise AqstoreError(f"{results} has format version {run['version']}. Upgrade aqstore.")
-    if not (folder / SCORES).exists():
-        raise AqstoreError(f"{results} is unfinished. Run the same `aqstore probe` again.")
-    return Results(folder, run, json.loads((folder / SCORES).read_bytes()))
+    """Open the folder that `aqstore probe` wrote, or STORE/_results/NAME wherever the store is."""
+    sent = SentRun.at(results)
+    folder = sent.path if sent else Path(results).expanduser().absolute()
+    if not (run := read_run(folder, sent)):
+        raise AqstoreError(f"{folder} is not a results folder. `aqstore probe` makes one.")
+    if run.get("version") != FORMAT_VERSION:
+        raise AqstoreError(f"{folder} has format version {run.get('version')}. Upgrade aqstore.")
+    try:
+        records = json.loads(sent.read(SCORES) if sent else (folder / SCORES).read_bytes())
+    except FileNotFoundError:
+        raise AqstoreError(f"{folder} is unfinished. Run the same `aqstore probe` again.") from None
+    return Results(folder, run, records, sent)

@@ -10,9 +10,12 @@ from aqstore.errors import AqstoreError
 from aqstore.probing.results import FOLDS, PREDICTIONS, PROBE, RUN, SCORES, Results, open_results
 from aqstore.sharing.cargo import Cargo
 from aqstore.store.files import RESULTS, Seal, write_sealed
+from aqstore.store.manifest import NAME
 from aqstore.store.places import Folder
 
 Run = str | PathLike[str] | Results
+FIELDS = {"target": r"\d+", "layer": r"\d+", "site": NAME, "pool": NAME}
+WRITTEN = re.compile("|".join([SCORES, FOLDS, PREDICTIONS, PROBE]).format_map(FIELDS))
 
 
 def with_runs(cargo: Cargo, runs: Iterable[Run], scratch: Path) -> Cargo:
@@ -36,10 +39,14 @@ def _copy(run: Results, folder: Path) -> dict[str, Seal]:
     """Only what the run wrote, and not its path to the store, which may hold a user's name."""
     settings = json.dumps(run.run | {"store": "../.."}, indent=1)
     seals = {RUN: write_sealed(folder / RUN, settings.encode())}
-    for pattern in (SCORES, FOLDS, PREDICTIONS, PROBE):
-        pattern = re.sub(r"\{(target|layer)\}", "[0-9]*", pattern).format(site="*", pool="*")
-        for path in sorted(run.path.glob(pattern)):
-            if re.fullmatch(r"(\d+|scores)\.\w+", path.name):
-                name = path.relative_to(run.path).as_posix()
-                seals[name] = write_sealed(folder / name, path.read_bytes())
+    for name in _names(run):
+        content = run.sent.read(name) if run.sent else (run.path / name).read_bytes()
+        seals[name] = write_sealed(folder / name, content)
     return seals
+
+
+def _names(run: Results) -> list[str]:
+    if run.sent:
+        return [name for name in run.sent.seals if name != RUN]
+    names = (path.relative_to(run.path).as_posix() for path in run.path.rglob("*"))
+    return sorted(filter(WRITTEN.fullmatch, names))

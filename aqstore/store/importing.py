@@ -13,12 +13,14 @@ import pandas as pd
 from aqstore.console import log, progress
 from aqstore.errors import AqstoreError
 from aqstore.store import layout
+from aqstore.store.files import ROWS
 from aqstore.store.manifest import NAME, TOKEN_POOL, Manifest, Provenance
+from aqstore.store.places import writable_folder
 from aqstore.store.reader import Store, open_store
 from aqstore.store.replacing import replacing
 from aqstore.store.segment_writer import SegmentWriter
 from aqstore.store.selection import Names, column_name, names
-from aqstore.store.tables import ROWS, as_table
+from aqstore.store.tables import as_table
 from aqstore.store.writer import writing
 
 SEGMENT_BYTES = 128 * 2**20
@@ -61,7 +63,7 @@ def from_arrays(
     return store_computed(
         [Computed(site, pool, layers, array.shape[2], lambda span: np.asarray(array[:, span]))],
         rows if len(rows.columns) else pd.DataFrame({"row": range(len(rows))}),
-        Path(out).expanduser(),
+        writable_folder(out),
         text_column=text_column or ("text" if "text" in rows else None),
         target=target,
         group=group,

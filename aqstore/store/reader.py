@@ -23,7 +23,7 @@ from aqstore.store.selection import (
     matches,
     names,
 )
-from aqstore.store.shards import Shard, Tile, lazy_array
+from aqstore.store.shards import Shard, Tile
 from aqstore.store.tables import Tables
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ class Store(PathLike[str]):
             raise AqstoreError(f"{self.name} has no pool 'tokens'. Extract with that --pool.")
         if TOKENS not in self._cache:
             self._cache[TOKENS] = TokenStore(self.whole)
-        return self._cache[TOKENS]._at(self._token_positions())
+        return self._cache[TOKENS].at(self._token_positions())
 
     def _token_positions(self) -> np.ndarray:
         counts = self.whole.token_stats["token_count"].to_numpy(np.int64)
@@ -100,7 +100,7 @@ class Store(PathLike[str]):
     @property
     def pooled(self) -> "Store":
         """The same rows, with only the arrays that have one vector for each."""
-        selection = self._at(self.positions)
+        selection = self.at(self.positions)
         selection._arrays = tuple(array for array in self._arrays if not array.ragged)
         return selection
 
@@ -117,14 +117,21 @@ class Store(PathLike[str]):
             mask = mask.fillna(False).astype(bool).reindex(self.positions)
         if (mask := np.asarray(mask)).dtype != bool or mask.shape != self.positions.shape:
             raise AqstoreError(f"`filter` takes {len(self):,} truth values, one for each row.")
-        return self._at(self.positions[mask])
+        return self.at(self.positions[mask])
 
     @property
     def whole(self) -> "Store":
         """The store that this is a selection from."""
-        return self._at(np.arange(self.manifest.rows or 0))
+        return self.at(np.arange(self.manifest.rows or 0))
 
-    def _at(self, positions: np.ndarray) -> "Store":
+    def at(self, positions: np.ndarray) -> "Store":
+        """The rows at these ascending positions in the whole store."""
+        positions, rows = np.asarray(positions, np.int64), self.manifest.rows or 0
+        inside = not len(positions) or (positions[0] >= 0 and positions[-1] < rows)
+        if not inside or (positions[1:] <= positions[:-1]).any():
+            raise AqstoreError(
+                f"`at` takes positions from 0 to {rows - 1:,}, ascending and distinct."
+            )
         selection = copy.copy(self)
         selection.positions = positions
         return selection
@@ -148,6 +155,8 @@ class Store(PathLike[str]):
 
         The pool `tokens` gives (token, feature): the rows' tokens end to end.
         """
+        from aqstore.store.lazy import Layer
+
         array, *others = self.arrays(site, pool)
         if others:
             choices = listing(f"site={a.site!r} pool={a.pool!r}" for a in (array, *others))
@@ -155,7 +164,7 @@ class Store(PathLike[str]):
         layer, *more = choose_layers(layer, array.layers)
         if more:
             raise AqstoreError("`activations` gives one layer at a time. Name one.")
-        values = lazy_array(self.tiles(array, layer, max(1, TILE_BYTES // (4 * array.width))))
+        values = Layer.of(self.tiles(array, layer, max(1, TILE_BYTES // (4 * array.width))))
         return values if head is None else values[:, head_features(array, head)]
 
     def tiles(self, array: Array, layer: int, tile_rows: int) -> list[Tile]:

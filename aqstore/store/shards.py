@@ -6,13 +6,13 @@ there, so the manifest needs one digest per shard and a range read is still chec
 """
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 from operator import call
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import google_crc32c
 import numpy as np
@@ -24,9 +24,6 @@ from aqstore.store.files import Seal, damaged, digest, durable
 from aqstore.store.manifest import Array, Manifest, Segment
 from aqstore.store.places import Place, Span
 from aqstore.store.places.base import Read
-
-if TYPE_CHECKING:
-    import dask.array as da
 
 BLOSC = Blosc(cname="lz4", clevel=5, shuffle=Blosc.SHUFFLE)
 BLOSC_SIZES = struct.Struct("<4xI4xI")  # in its header: of the values, and as packed
@@ -148,28 +145,3 @@ class Tile:
         threads = max((shard.place.threads for shard, _ in self.pieces), default=1)
         for_each(call, reads, min(threads, len(reads)))
         return out
-
-
-def lazy_array(tiles: Sequence[Tile]) -> "da.Array":
-    """The tiles end to end."""
-    import dask.array as da  # slow to import, and `aqstore info` needs none of it
-    from dask import threaded
-    from dask.base import get_scheduler
-
-    # Dask caches by name, so the name holds the content and not only the place.
-    content = [[(shard, digest(rows.tobytes())) for shard, rows in t.pieces] for t in tiles]
-    name = "activations-" + digest(repr([tiles[0].width, content]).encode())
-    graph: dict[Any, Any] = {(name, n, 0): (Tile.read, tile) for n, tile in enumerate(tiles)}
-    chunks = (tuple(map(len, tiles)), (tiles[0].width,))
-
-    class Layer(da.Array):
-        def compute(self, **options: Any) -> Any:
-            """Straight into the result. Joining tiles takes as much time and memory again."""
-            if options or get_scheduler() or self.name != name:  # assignment renames an array
-                return super().compute(**options)
-            out = np.empty(self.shape, np.float32)
-            parts = zip(graph, tiles, np.split(out, [*accumulate(chunks[0])]), strict=False)
-            threaded.get({key: (partial(t.read, part),) for key, t, part in parts}, list(graph))
-            return out
-
-    return Layer(graph, name, chunks, meta=np.empty((0, 0), np.float32))

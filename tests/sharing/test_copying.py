@@ -138,6 +138,9 @@ def test_results_travel_with_their_store(store, target):
     sent = aqstore.open_results("colleague/s.zarr/_results/my-first-run")
     assert (sent.records, sent.store_path, sent.stale) == (first.records, copy.path, False)
     pd.testing.assert_frame_equal(sent.predictions(1), first.predictions(1))
+    in_place = aqstore.open_results(f"{target.address}/_results/second")
+    assert (in_place.records, in_place.stale) == (second.records, False)
+    np.testing.assert_array_equal(in_place.probe(1)["coef"], second.probe(1)["coef"])
     again = aqstore.probe(copy, target="score")
     pd.testing.assert_frame_equal(again.folds(), sent.folds())
     assert again.records == sent.records
@@ -152,6 +155,15 @@ def test_results_that_do_not_belong_are_refused(store, store_of, values):
         aqstore.push(store, "copy.zip", results=aqstore.probe(store, layers=1, out="c/run"))
     with pytest.raises(AqstoreError, match="whole store"):
         aqstore.push(store.select(tier=0), "part.zip", results="c/run")
+
+
+def test_results_that_were_sent_are_checked_when_read(store):
+    aqstore.push(store, "copy.zarr", results=aqstore.probe(store, layers=0, out="run"))
+    Path("copy.zarr/_results/run/scores.json").write_text("[]")
+    with pytest.raises(DamagedStoreError, match=r"scores\.json"):
+        aqstore.open_results("copy.zarr/_results/run")
+    with pytest.raises(AqstoreError, match="It has run"):
+        aqstore.open_results("copy.zarr/_results/other")
 
 
 def test_nothing_pushed_names_a_token_a_user_or_a_path(hub, http, tmp_path):
@@ -207,6 +219,8 @@ def test_a_disk_that_is_too_small_is_refused_first(store, monkeypatch, destinati
         (["push", "www/s.zarr", "copy.zarr", "--results", "www"], "not a results folder"),
         (["push", "www", "copy.zarr"], "not a store"),
         (["pull", "www/s.zarr", "s3://bucket/s"], "copies to this machine"),
+        (["probe", "www/s.zarr", "--out", "s3://bucket/run"], "not a URL"),
+        (["export", "www/s.zarr", "--out", "s3://bucket/s.npy"], "not a URL"),
         (["pull", "absent.zip"], "no such file"),
         (["pull", "http://"], "malformed"),
         (["pull", "www/s.zarr", "--layers", "7"], "no layer 7"),

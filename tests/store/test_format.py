@@ -26,7 +26,8 @@ def table(heading):
 
 def assert_files_are_those_of(heading, *folders):
     files = [p.relative_to(at).as_posix() for at in folders for p in at.rglob("*") if p.is_file()]
-    patterns = [re.sub(r"\\{\w+\\}", "[^/]+", re.escape(name)) for name in table(heading)]
+    names = [re.escape(name).replace(r"\{file\}", ".+") for name in table(heading)]
+    patterns = [re.sub(r"\\{\w+\\}", "[^/]+", name) for name in names]
     assert [name for name in files if not any(re.fullmatch(p, name) for p in patterns)] == []
     assert [p for p in patterns if not any(re.fullmatch(p, name) for name in files)] == []
 
@@ -57,7 +58,8 @@ def test_the_page_lists_what_tokens_and_appends_add(appended):
 
 
 def test_the_page_lists_the_stores_files_and_fields(store, appended):
-    assert_files_are_those_of("Files", store.path, appended.path)
+    aqstore.push(store, "sent.zarr", results=aqstore.probe(store, layers=1))
+    assert_files_are_those_of("Files", Path("sent.zarr"), appended.path)
     manifest, fields = json.loads((store.path / "manifest.json").read_text()), table("The manifest")
     assert list(manifest) == list(fields)
     for name in ("recipe", "provenance"):

@@ -231,3 +231,9 @@ aqstore.probe(store, layers=0)
 sys.exit(str({"torch", "transformers"} & set(sys.modules) or "") or None)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("positions", [[2, 1], [1, 1], [-1], [10**6]])
+def test_positions_that_would_give_other_rows_are_refused(store, positions):
+    with pytest.raises(AqstoreError, match="ascending and distinct"):
+        store.at(positions)

@@ -63,3 +63,10 @@ def writable_folder(given: str | PathLike[str]) -> Path:
             "changed. Use a folder, with `aqstore pull` before and `aqstore push` after."
         )
     return place.folder if is_url(given) else Path(given).expanduser()
+
+
+def local_path(given: str | PathLike[str]) -> Path:
+    """For output that is no store. A `Path` would take s3://bucket for a folder named `s3:`."""
+    if is_url(given):
+        raise AqstoreError("--out takes a path on this machine, and not a URL.")
+    return Path(given).expanduser()
