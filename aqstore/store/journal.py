@@ -56,13 +56,6 @@ def settle(folder: Path) -> None:
             ) from error
 
 
-def drop_staging(folder: Path) -> None:
-    """Under the lock: set staging aside for `complete` to remove, so it is never seen half gone."""
-    if (folder / STAGING).exists():
-        (folder / PENDING).mkdir(exist_ok=True)
-        (folder / STAGING).replace(folder / PENDING / STAGING)
-
-
 def complete(folder: Path) -> None:
     """Under the lock: make the pending change if it is committed, or else drop it."""
     pending = folder / PENDING

@@ -1,8 +1,10 @@
 """How a new store is cut into segments and chunks, and the room that it needs."""
 
+import errno
 import math
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -57,6 +59,23 @@ def require_space(folder: Path, needed: int) -> None:
             "Free some space, choose another --out, or keep fewer --layers or pools."
         )
     log.info("Size on disk: up to %s to write, %s free.", byte_size(needed), byte_size(free))
+
+
+class DiskFullError(AqstoreError, OSError):
+    """A write found no room: the disk or a quota is full, or a file may not grow."""
+
+
+@contextmanager
+def explaining_full_disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise DiskFullError(
+            f"There is no room to write {folder}: {error.strerror}. What is stored so far is "
+            "kept. Free some space, and run the same command again."
+        ) from error
 
 
 _version = cache(version)  # each look-up searches the path

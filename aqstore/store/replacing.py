@@ -20,6 +20,7 @@ from aqstore.store.journal import (
     owning,
     settle,
 )
+from aqstore.store.layout import explaining_full_disk
 from aqstore.store.limits import MANIFEST_BYTES
 from aqstore.store.manifest import RAGGED, Manifest
 from aqstore.store.segment_writer import RECORDS
@@ -60,29 +61,49 @@ def replacing(folder: Path, overwrite: bool, job: object = None) -> Iterator[Pat
     Files that are not staged beside the manifest must be in `folder` already. If the work is
     interrupted, the same `job` finds what was staged. Without a `job`, it is discarded.
     """
+    with claiming(folder, overwrite), incoming(folder, job) as staged:
+        yield staged
+
+
+@contextmanager
+def claiming(folder: Path, overwrite: bool = True) -> Iterator[None]:
+    """Own a store, or the place for one. Work that fails before it writes leaves no folder."""
     made = not folder.exists()
-    if holds_store(folder) and not overwrite:
+    if holds_store(folder) and not overwrite:  # refuse before putting a lock in it
         raise already_there(folder)
-    with owning(folder):
+    with explaining_full_disk(folder), owning(folder):
         if holds_store(folder) and not overwrite:
             raise already_there(folder)
-        staged = folder / INCOMING / digest_of(job)
-        for other in (folder / INCOMING).glob("*"):
-            if other != staged or job is None:
-                shutil.rmtree(other)
         try:
-            staged.mkdir(parents=True, exist_ok=True)
-            yield staged
-            if (staged / MANIFEST).exists():
-                _commit(folder, staged)
-            shutil.rmtree(folder / INCOMING)
+            yield
         except BaseException:
-            if job is None or not any(staged.glob("[!.]*")):
-                shutil.rmtree(folder / INCOMING, ignore_errors=True)
             if made and {path.name for path in folder.iterdir()} == {LOCK}:
                 shutil.rmtree(folder, ignore_errors=True)
             raise
     os.utime(folder)  # so that it is the newest store
+
+
+def incoming_folder(folder: Path, job: object) -> Path:
+    return folder / INCOMING / digest_of(job)
+
+
+@contextmanager
+def incoming(folder: Path, job: object = None) -> Iterator[Path]:
+    """`replacing`, for one who has claimed the folder already."""
+    staged = incoming_folder(folder, job)
+    for other in (folder / INCOMING).glob("*"):
+        if other != staged or job is None:
+            shutil.rmtree(other)
+    try:
+        staged.mkdir(parents=True, exist_ok=True)
+        yield staged
+        if (staged / MANIFEST).exists():
+            _commit(folder, staged)
+        shutil.rmtree(folder / INCOMING)
+    except BaseException:
+        if job is None or not any(staged.glob("[!.]*")):
+            shutil.rmtree(folder / INCOMING, ignore_errors=True)
+        raise
 
 
 def _commit(folder: Path, staged: Path) -> None:
