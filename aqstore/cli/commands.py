@@ -57,6 +57,7 @@ def main() -> None:
 @click.option("--batching", help="auto, fast (allow more rounding) or alone. [default: auto]")
 @click.option("--compile/--no-compile", default=None, help="[default: for long jobs on a GPU]")
 @click.option("--append", is_flag=True, help="Add these rows to the store at --out.")
+@flags.overwrite
 @click.option("--out", metavar="STORE", help="[default: stores/MODEL-DATASET.zarr]")
 @click.option("--dry-run", is_flag=True, help="Print the plan and its costs, and load no weights.")
 def extract(dry_run: bool, **options: Any) -> None:

@@ -82,8 +82,8 @@ class Collector:
     def receiver(self, segments: Sequence[SegmentInput]) -> Deliver:
         """Takes the vectors of these segments' rows, numbered end to end."""
         writers = [
-            (part, SegmentWriter(self.folder, self.manifest, part.number, part.tables, part.digest))
-            for part in segments
+            (s, SegmentWriter(self.folder, self.manifest, s.number, s.tables, s.digest, s.kept))
+            for s in segments
         ]
         rows = [len(part.tokens.ids) for part in segments]
         tokens = [len(part.tokens.content) for part in segments]

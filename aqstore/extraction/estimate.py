@@ -46,7 +46,8 @@ def dry_run(options: Options) -> dict[str, Any]:
         "disk_bytes": rows and layout.most_bytes(manifest, source.census.mean, rows),
         "free_disk_bytes": shutil.disk_usage(nearest).free,
         "store": str(plan.folder),
-        "store_exists": plan.stored is not None,
+        "store_exists": plan.exists,
+        "overwrite": options.overwrite,
     }
 
 

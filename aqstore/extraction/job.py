@@ -1,7 +1,9 @@
 """`extract`: from a model and prompts to a finished store."""
 
+import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -11,18 +13,23 @@ from aqstore.errors import AqstoreError, row_numbers
 from aqstore.extraction.options import Options, taking
 from aqstore.extraction.pipeline import run_segments
 from aqstore.extraction.plan import Plan
-from aqstore.extraction.ranks import joined
+from aqstore.extraction.ranks import Ranks, joined
 from aqstore.extraction.reading import SegmentInput
 from aqstore.models import devices, loading, survey
 from aqstore.models.runner import Runner
 from aqstore.models.self_check import fastest_runner
 from aqstore.store import appending
+from aqstore.store.layout import explaining_full_disk
 from aqstore.store.manifest import Manifest
 from aqstore.store.overlap import held_rows
 from aqstore.store.reader import Store, open_store
-from aqstore.store.writer import Draft, existing_manifest, require_recipe, writing
+from aqstore.store.repairing import labelled_rows
+from aqstore.store.replacing import claiming, incoming, incoming_folder
+from aqstore.store.segment_writer import OtherRowsError
+from aqstore.store.writer import Draft, drafting, existing_manifest, require_recipe
 
 GENERATED_IDS = ("word_id", "template_id")  # a lexicon's, which appending renumbers
+REPLACEMENT = "extract"  # names the folder in which --overwrite makes the new store
 
 
 @taking(Options)
@@ -34,10 +41,12 @@ def extract(options: Options) -> Store:
     The other arguments are the flags of `aqstore extract`.
     """
     with joined(options.ranks) as ranks:
-        job = Job(options, ranks)
-        with job.closing:
+        with ExitStack() as closing:
+            job = Job(options, ranks, closing)
             if options.append and job.stored and job.stored.finished:
                 job.append(job.stored)
+            elif options.overwrite and any(ranks.gather(job.exists)):
+                job.overwrite()
             else:
                 job.fill(job.folder)
         ranks.gather()  # the leader has finished the store
@@ -46,10 +55,14 @@ def extract(options: Options) -> Store:
 
 
 class Job(Plan):
-    @cached_property
-    def closing(self) -> ExitStack:
-        """Holds the devices, from when the model is loaded."""
-        return ExitStack()
+    def __init__(self, options: Options, ranks: Ranks, closing: ExitStack) -> None:
+        self.closing = closing  # holds the store's lock, and the devices once the model is loaded
+        super().__init__(options, ranks)
+
+    def _take(self, folder: Path) -> None:
+        """The leader locks it now, as reading the prompts and the model may take many minutes."""
+        super()._take(folder)
+        self.closing.enter_context((claiming if self.ranks.leads else explaining_full_disk)(folder))
 
     @cached_property
     def runner(self) -> Runner:
@@ -74,13 +87,42 @@ class Job(Plan):
         staged = appending.staging(folder)
         left = existing_manifest(staged)
         if left and left.recipe and any(left.recipe.differences(self.recipe)):
-            raise AqstoreError(
-                f"An append of other rows to {folder} was left unfinished. Repeat it, or give it "
-                f"up by deleting the folder {staged}, which holds none of the store's own rows."
-            )
+            raise appending.unfinished_append(folder)
         self.fill(staged)
         if self.ranks.leads:
             appending.append(folder, staged, source.templates)
+
+    def overwrite(self) -> None:
+        """Make the new store inside the old one, which stays whole until the new one is."""
+        if self._resumes(self.folder, finished=False) and self._filled(self.folder):
+            return  # this command began that store too
+        staged, leads = incoming_folder(self.folder, REPLACEMENT), self.ranks.leads
+        if leads:
+            self.closing.enter_context(incoming(self.folder, REPLACEMENT))
+        if not (self._resumes(staged) and self._filled(staged)):
+            if leads:
+                shutil.rmtree(staged)
+            self.ranks.gather()
+            self.fill(staged)
+
+    def _resumes(self, folder: Path, finished: bool = True) -> bool:
+        """Whether `folder` holds this job's work alone. The leader's answer goes for all ranks."""
+        recipe, own = self.recipe, False
+        with suppress(AqstoreError):  # there is no store, or no telling what it is
+            if self.ranks.leads and (found := Manifest.load(folder)).recipe:
+                added = found.appended or found.labels or found.sources
+                own = not (added or any(found.recipe.differences(recipe)))
+                own = own and (finished or not found.finished)
+        return self.ranks.gather(own)[0]
+
+    def _filled(self, folder: Path) -> bool:
+        """False if it was begun from another stream, which every rank finds out for itself."""
+        try:
+            self.fill(folder)
+        except OtherRowsError:
+            self.ranks.gather()
+            return False
+        return True
 
     def fill(self, folder: Path) -> None:
         """Start, resume or repair the store at `folder`, and finish it."""
@@ -111,7 +153,7 @@ class Job(Plan):
             yield self.ranks.gather()[0]
             return
         tokens_per_row = self.source.census.mean if plan.ragged else 0
-        with writing(folder, plan, tokens_per_row, shared=self.ranks.count > 1) as draft:
+        with drafting(folder, plan, tokens_per_row, shared=self.ranks.count > 1) as draft:
             self.ranks.gather(draft)
             yield draft
 
@@ -129,7 +171,10 @@ class Job(Plan):
 
     def _compute(self, draft: Draft, done: int) -> None:
         source, count = self.source, self.ranks.count
-        segments = map(self._within_cap, source.share(draft, self.ranks))
+        segments = (
+            replace(self._within_cap(segment), kept=labelled_rows(draft.manifest, segment.number))
+            for segment in source.share(draft, self.ranks)
+        )
         if (first := next(segments, None)) is None:
             return
         if cut := source.census.truncated_rows:

@@ -49,6 +49,7 @@ class Options:
     compile: bool | None = None
     ranks: bool = True  # False works alone, even in a process that a launcher started
     append: bool = False
+    overwrite: bool = False
     out: str | PathLike[str] | None = None
 
     def __post_init__(self) -> None:
@@ -59,6 +60,8 @@ class Options:
             raise AqstoreError("A lexicon is read whole. Leave out --streaming, or --templates.")
         if self.append and not self.out:
             raise AqstoreError("--append needs --out, the store to add the rows to.")
+        if self.append and self.overwrite:
+            raise AqstoreError("--append adds to a store and --overwrite replaces it. Give one.")
         for pool in self.pools or [""]:
             one_of("--pool", pool, POOLS)
         if not self.sites or not all(self.sites):

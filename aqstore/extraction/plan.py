@@ -25,6 +25,7 @@ from aqstore.store.manifest import TOKEN_POOL, Manifest
 from aqstore.store.opening import STORES
 from aqstore.store.places import writable_folder
 from aqstore.store.recipe import Provenance, Recipe
+from aqstore.store.replacing import holds_store
 from aqstore.store.selection import choose_layers, column_name, names
 from aqstore.store.writer import existing_manifest
 
@@ -35,9 +36,26 @@ MOST_EXPECTED_ROWS = 2**24  # a stream may be stopped long before its end
 COMPILE_FLOPS = 5e16  # about 100 s on an H100, where compiling takes 12 s and saves a sixth
 
 
+def find_room(
+    device: torch.device, dtype: torch.dtype, cap: int | None, asked: object, ranks: Ranks
+) -> Room:
+    """What a model may use. It spreads over other GPUs unless one was `asked` for."""
+
+    def free(device: torch.device) -> int:
+        """A node's ranks share its host, and its GPUs if they outnumber them."""
+        gpus = torch.cuda.device_count() if device.type == "cuda" else 1
+        return devices.free_memory(device) // -(-ranks.local_count // gpus)
+
+    spreads = ranks.local_count == 1 and str(asked or "cuda") == "cuda"
+    return Room(device, dtype, cache(free), cap, devices.other_gpus(device) if spreads else [])
+
+
 class Plan:
     def __init__(self, options: Options, ranks: Ranks) -> None:
         self.cap = None if options.memory is None else read_memory(options.memory)
+        self.ranks = ranks
+        if options.out:
+            self._take(writable_folder(options.out))
         given: dict[str, Any] = {"text_column": options.text_column, "limit": options.limit}
         if options.streaming:
             stream = stream_prompts(options.dataset, **given)
@@ -49,12 +67,15 @@ class Plan:
         self.checkpoint = resolve(
             options.model, options.tokenizer, options.revision, options.trust_remote_code
         )
-        self.folder = self._folder(options, prompts.name)
-        self.stored = existing_manifest(self.folder)
+        if not options.out:
+            self._take(self._default_folder(prompts.name))
+        self.exists = holds_store(self.folder)
+        # A store that is to be replaced has no say, and may be too damaged to read.
+        self.stored = None if options.overwrite else existing_manifest(self.folder)
         recipe = self.stored and self.stored.recipe
         if recipe and options.append:
             options = options.following(recipe)
-        self.options, self.ranks = options, ranks
+        self.options = options
 
         self.device, self.dtype = self._device_and_dtype(recipe.dtype if recipe else None)
         self.outline = anatomy.text_model(loading.outline(self.checkpoint, self.dtype))
@@ -65,9 +86,11 @@ class Plan:
         reader = Reader(self.checkpoint, options.pools, chat, options.role, options.truncate)
         self.source = Flow(stream, prompts, reader) if options.streaming else Table(prompts, reader)
 
-    def _folder(self, options: Options, dataset: str) -> Path:
-        if options.out:
-            return writable_folder(options.out)
+    def _take(self, folder: Path) -> None:
+        """Called as soon as the store's folder is known."""
+        self.folder = folder
+
+    def _default_folder(self, dataset: str) -> Path:
         parts = (name.rpartition("/")[2] for name in (self.checkpoint.name, dataset))
         return STORES / (re.sub(r"[^\w.-]+", "-", "-".join(parts)) + ".zarr")
 
@@ -100,14 +123,7 @@ class Plan:
 
     @cached_property
     def placement(self) -> Placement:
-        def free(device: torch.device) -> int:
-            """A node's ranks share its host, and its GPUs if they outnumber them."""
-            gpus = torch.cuda.device_count() if device.type == "cuda" else 1
-            return devices.free_memory(device) // -(-self.ranks.local_count // gpus)
-
-        spreads = self.ranks.local_count == 1 and str(self.options.device or "cuda") == "cuda"
-        others = devices.other_gpus(self.device) if spreads else []
-        room = Room(self.device, self.dtype, cache(free), self.cap, others)
+        room = find_room(self.device, self.dtype, self.cap, self.options.device, self.ranks)
         return loading.choose_placement(
             self.checkpoint, self.depth, self.source.census.longest, room
         )

@@ -12,7 +12,7 @@ from aqstore.models.checkpoint import Checkpoint
 from aqstore.models.pools import empty_rows
 from aqstore.models.tokens import Spans, Tokens, tokenise
 from aqstore.prompts import Prompts
-from aqstore.store.files import ROWS, TOKEN_STATS, TOKENS, digest_of
+from aqstore.store.files import ROWS, TOKEN_STATS, TOKENS, Seal, digest_of
 from aqstore.store.manifest import CHAT_TEXT, TOKEN_POOL
 from aqstore.store.tables import as_table
 
@@ -55,6 +55,7 @@ class SegmentInput:
     tokens: Tokens
     tables: dict[str, pa.Table]
     digest: str | None = None  # of a stream's rows, by which it is known again
+    kept: Seal | None = None  # its stored table of rows, if that is to stay
 
 
 @dataclass(frozen=True)

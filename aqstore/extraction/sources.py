@@ -7,13 +7,12 @@ from itertools import count, islice
 
 import pyarrow as pa
 
-from aqstore.errors import AqstoreError
 from aqstore.extraction.ranks import Ranks
 from aqstore.extraction.reading import Reader, SegmentInput, Texts
 from aqstore.prompts import Prompts, Stream
 from aqstore.store.files import digest_of
 from aqstore.store.recipe import STREAM
-from aqstore.store.segment_writer import other_length
+from aqstore.store.segment_writer import ANEW, OtherRowsError, other_length
 from aqstore.store.writer import Draft
 
 CHECK_ROWS = 8192
@@ -114,10 +113,9 @@ class Flow(Table):
             # Under a higher --limit, what was the last segment has more rows.
             held = stored is not None and stored.rows == len(rows)
             if stored and held and stored.prompts != digest:
-                raise AqstoreError(
+                raise OtherRowsError(
                     f"{draft.folder} was made from another stream: rows {read + 1:,} to "
-                    f"{read + len(rows):,} differ. Give the same data in the same order, or "
-                    "choose another --out."
+                    f"{read + len(rows):,} differ. Give the same data in the same order. {ANEW}"
                 )
             yield number, rows, None if held else digest
             read += len(rows)
@@ -131,7 +129,7 @@ def _require_as_long(draft: Draft, rows: int) -> None:
     if rows < (stored := max(ends, default=0)):
         if manifest.rows:
             raise other_length(draft.folder, manifest)
-        raise AqstoreError(
+        raise OtherRowsError(
             f"{draft.folder} already holds rows up to {stored:,}, and this stream ends at "
-            f"{rows:,}. Give its own data with a --limit of {stored} or more, or another --out."
+            f"{rows:,}. Give its own data with a --limit of {stored} or more. {ANEW}"
         )

@@ -9,24 +9,31 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from aqstore.console import progress
+from aqstore.console import log, progress
 from aqstore.errors import AqstoreError, listing
 from aqstore.store import layout
-from aqstore.store.files import Seal, digest_of, sync_folders, write_sealed
-from aqstore.store.journal import PENDING, STAGING, complete, owning
-from aqstore.store.manifest import FORMAT_VERSION, Manifest
+from aqstore.store.files import digest_of
+from aqstore.store.journal import PENDING, STAGING
+from aqstore.store.manifest import Manifest
 from aqstore.store.pieces import Origin, copy_segment
-from aqstore.store.recipe import STREAM, Part, Recipe
-from aqstore.store.renumbering import renumbering
+from aqstore.store.recipe import STREAM, Part, Recipe, labelled
+from aqstore.store.renumbering import Numbered, renumbering
+from aqstore.store.revising import commit_revision, revising
 from aqstore.store.schemas import conform, joint_schema
 from aqstore.store.segment_writer import RECORDS, read_records
 from aqstore.store.tables import Tables
-from aqstore.store.zarr_view import ZarrView
 
 
 def staging(folder: Path) -> Path:
     """Where the new rows are extracted: inside the store, and no part of it."""
     return folder / STAGING
+
+
+def unfinished_append(folder: Path) -> AqstoreError:
+    return AqstoreError(
+        f"An append of other rows to {folder} was left unfinished. Repeat it, or give it up by "
+        f"deleting the folder {staging(folder)}, which holds none of the store's own rows."
+    )
 
 
 def require_appendable(
@@ -50,7 +57,9 @@ def require_appendable(
     columns = list(columns)
     if extra := [name for name in columns if name not in stored.columns]:
         faults.append(f"columns that the store lacks ({listing(extra)})")
-    absent = [name for name in stored.columns if name not in columns]
+    # A merge's recipe has only the columns that all its sources had.
+    given = {*columns, *labelled(stored.labels)}
+    absent = [name for name in stored.recipe.columns or stored.columns if name not in given]
     if absent and recipe.prompts != STREAM:  # in a stream they may yet show up
         faults.append(f"columns that they lack ({listing(absent)})")
     if faults:
@@ -61,23 +70,22 @@ def require_appendable(
 
 
 def append(folder: Path, staged: str | PathLike[str], templates: Sequence[str] = ()) -> None:
-    """Put the rows of the finished store `staged` after those of `folder`, and remove staging.
+    """Under the lock: put the finished store `staged` after `folder`'s rows, and remove staging.
 
     Give the `templates` if the rows came from a lexicon, so that its ids are renumbered. An
     interruption leaves the old store or the new one.
     """
-    Manifest.load(folder)  # refuse a stranger's folder before putting a lock in it
-    with owning(folder):
+    with revising(folder):
         old, new = Origin.at(folder), Origin.at(Path(staged))
-        part = _part(old, new)
+        part, text = _part(old, new), old.manifest.text_column
         if templates:
-            new = replace(new, edit=renumbering(old, new, templates))
+            both = Numbered(old.rows, text, "old"), Numbered(new.rows, text, "new", templates)
+            new = replace(new, edit=renumbering(both, new.manifest.columns)[1])
         schema = joint_schema(lambda: chain(old.rows(), new.rows()))
         _require_unchanged(old, new, schema)
-        try:
-            _stage(folder, old, new, part, schema)
-        finally:
-            complete(folder)
+        _stage(folder, old, new, part, schema)
+    if blank := [name for name in old.manifest.columns if name not in new.manifest.columns]:
+        log.info("The new rows have no %s. `aqstore label` fills that in.", listing(blank))
 
 
 def _part(old: Origin, new: Origin) -> Part:
@@ -114,7 +122,6 @@ def _stage(folder: Path, old: Origin, new: Origin, part: Part, schema: pa.Schema
     copied = (*stored.segments[kept:], *new.manifest.segments)
     layout.require_space(folder, sum(s.size for c in copied for s in c.files.values()))
     changes = {
-        "version": FORMAT_VERSION,
         "finished": False,
         "rows": len(old) + len(new),
         "targets": new.manifest.targets or stored.targets,
@@ -134,13 +141,4 @@ def _stage(folder: Path, old: Origin, new: Origin, part: Part, schema: pa.Schema
     written = read_records(pending).values()
     shutil.rmtree(pending / RECORDS)
     segments = (*stored.segments[:kept], *written)
-    tables = Tables([folder] * kept + [pending] * len(written), segments)
-    files = {}
-    for name, content in ZarrView(manifest, tables).files():
-        files[name] = Seal.of(content)
-        if files[name] != stored.files.get(name):
-            write_sealed(pending / name, content)
-    sync_folders(folder, (f"{PENDING}/{n}" for n in files if files[n] != stored.files.get(n)))
-    manifest.model_copy(update={"finished": True, "segments": segments, "files": files}).save(
-        pending
-    )
+    commit_revision(folder, manifest, Tables([folder] * kept + [pending] * len(written), segments))

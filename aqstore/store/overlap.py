@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from aqstore.errors import AqstoreError, listing
 from aqstore.store.pieces import Origin
+from aqstore.store.recipe import labelled
 
 Row = dict[str, Any]
 
@@ -18,19 +19,24 @@ def held_rows(
 ) -> int:
     """How many of the first rows offered repeat, whole, what one run or several put in the store.
 
-    `offered` gives the rows from a position on. Columns of `generated` ids are not compared.
+    `offered` gives the rows from a position on. Columns of `generated` ids are not compared, nor
+    those that `label` has set.
     """
     store, held = Origin.at(folder), 0
-    sizes = [store.manifest.first_rows, *(part.rows for part in store.manifest.appended)]
-    new, text = _rows(offered(held)), str(store.manifest.text_column)
+    manifest = store.manifest
+    sizes = [source.rows for source in manifest.sources]
+    sizes = sizes if sum(sizes) == manifest.first_rows else [manifest.first_rows]
+    sizes += [part.rows for part in manifest.appended]
+    new, text = _rows(offered(held)), str(manifest.text_column)
     for start, stop in pairwise(accumulate(sizes, initial=0)):
         changed = _changed_columns(_rows(store.rows(start, stop)), new, text)
         if changed is None:
             new = _rows(offered(held))
-        elif changed := changed.difference(generated):
+        elif changed := changed.difference(generated, labelled(manifest.labels)):
             raise AqstoreError(
                 f"{folder} already has these prompts, with other values in the column "
-                f"{listing(sorted(changed))}. Appending would repeat them. Choose another --out."
+                f"{listing(sorted(changed))}. Appending would repeat them. Change the stored "
+                "values with `aqstore label`, or choose another --out."
             )
         else:
             held += stop - start

@@ -1,12 +1,13 @@
 """How a store's values came to be."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from pydantic import PositiveInt
 
 from aqstore.store.files import Frozen
 
 STREAM = "stream"  # in place of the digest of prompts that are not known in advance
+MERGED = "merged:"  # before a digest of the sources, so that no data set's prompts match it
 
 
 class Recipe(Frozen, frozen=True):
@@ -33,7 +34,9 @@ class Recipe(Frozen, frozen=True):
             changed = {name for name, _ in self.columns.items() ^ other.columns.items()}
             yield from (f"column '{name}'" for name in sorted(changed))
 
-    def method_differences(self, other: "Recipe") -> Iterator[str]:
+    def method_differences(
+        self, other: "Recipe", wording: str = "stored {}, asked {}"
+    ) -> Iterator[str]:
         """The differences that would give the same prompt other values."""
         for field in Recipe.model_fields:
             stored, asked = getattr(self, field), getattr(other, field)
@@ -41,7 +44,7 @@ class Recipe(Frozen, frozen=True):
             harmless = field == "truncate" and not (stored and asked)
             if stored != asked and not harmless and field not in ("prompts", "columns"):
                 label = {"weights": "model weights", "chat": "chat template"}.get(field, field)
-                yield f"{label} (stored {_plain(stored)}, asked {_plain(asked)})"
+                yield f"{label} ({wording.format(_plain(stored), _plain(asked))})"
 
     def truncating_as(self, other: "Recipe | None") -> "Recipe":
         """This recipe, once rows made by `other` have joined its own."""
@@ -89,3 +92,8 @@ class Labels(Frozen, frozen=True):
     file: str | None
     key: tuple[str, ...]
     columns: tuple[str, ...]
+
+
+def labelled(labels: Iterable[Labels]) -> list[str]:
+    """The columns that no data set gives as they are stored."""
+    return [*dict.fromkeys(name for entry in labels for name in entry.columns)]

@@ -36,8 +36,7 @@ def joint_schema(tables: Callable[[], Iterable[pa.Table]]) -> pa.Schema:
                     types[name] = TEXT
     fields = [pa.field(name, types[name], found.values < rows) for name, found in seen.items()]
     notes = [note for column in fields if (note := _pandas_note(column, seen[column.name]))]
-    pandas = {"index_columns": [], "column_indexes": [], "columns": notes}
-    return pa.schema(fields, {"pandas": json.dumps(pandas)})
+    return pa.schema(fields, _metadata(notes))
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
@@ -55,10 +54,31 @@ def join(tables: Sequence[pa.Table]) -> pa.Table:
     return pa.concat_tables(conform(table, schema) for table in tables)
 
 
+def with_columns(table: pa.Table, columns: pa.Table) -> pa.Table:
+    """A table with some columns replaced or added, and with what pandas noted of the new ones."""
+    cells = {name: each[name] for each in (table, columns) for name in each.column_names}
+    kept = (note for name, note in _notes(table).items() if name not in columns.column_names)
+    return pa.table(cells, metadata=_metadata([*kept, *_notes(columns).values()]))
+
+
+def is_text(kind: pa.DataType) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+
+
 def as_text(value: object) -> str:
     if isinstance(value, list | dict):
         return json.dumps(value, default=str, ensure_ascii=False)
     return str(value)
+
+
+def _notes(table: pa.Table) -> dict[str, dict[str, Any]]:
+    noted = (table.schema.pandas_metadata or {}).get("columns", [])
+    return {note["field_name"]: note for note in noted}
+
+
+def _metadata(notes: list[dict[str, Any]]) -> dict[str, str]:
+    return {"pandas": json.dumps({"index_columns": [], "column_indexes": [], "columns": notes})}
 
 
 def _survey(tables: Iterable[pa.Table]) -> tuple[dict[str, _Seen], int]:
@@ -66,8 +86,7 @@ def _survey(tables: Iterable[pa.Table]) -> tuple[dict[str, _Seen], int]:
     rows = 0
     for table in tables:
         rows += len(table)
-        noted = (table.schema.pandas_metadata or {}).get("columns", [])
-        notes = {note["field_name"]: note for note in noted}
+        notes = _notes(table)
         for name, cells in zip(table.column_names, table.columns, strict=True):
             found = seen.setdefault(name, _Seen())
             found.values += len(cells) - cells.null_count

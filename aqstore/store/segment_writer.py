@@ -16,13 +16,19 @@ from aqstore.store.tables import token_rows, write_table
 
 RECORDS = "_records"
 CHECK_LINES = 4096
+ANEW = "To start anew, choose another --out, or replace the store with --overwrite."
+
+
+class OtherRowsError(AqstoreError):
+    """A stream turns out not to be the one that a store was made from."""
 
 
 class SegmentWriter:
     """Takes a segment's layers in any order, from any threads, and records it once it is whole.
 
     `tables` has ROWS, for an extraction TOKEN_STATS, and for the pool `tokens` TOKENS. `prompts`
-    is a digest of the segment's input, kept in its record.
+    is a digest of the segment's input, kept in its record. `kept` seals a table of rows that is
+    there already, and stays.
     """
 
     def __init__(
@@ -32,9 +38,10 @@ class SegmentWriter:
         number: int,
         tables: Mapping[str, pa.Table],
         prompts: str | None = None,
+        kept: Seal | None = None,
     ) -> None:
         self.folder, self.manifest, self.number = folder, manifest, number
-        self.tables, self.prompts = tables, prompts
+        self.tables, self.prompts, self.kept = tables, prompts, kept
         self.rows = len(tables[ROWS])
         span = manifest.span(number)
         if manifest.finished or (manifest.rows and self.rows != span.stop - span.start):
@@ -74,7 +81,8 @@ class SegmentWriter:
     def _record(self, files: dict[str, Seal]) -> None:
         for kind, table in self.tables.items():
             name = table_file(kind, self.number)
-            files[name] = write_table(self.folder / name, table)
+            kept = self.kept if kind == ROWS else None
+            files[name] = kept or write_table(self.folder / name, table)
         sync_folders(self.folder, files)
         segment = Segment(rows=self.rows, tokens=self.tokens, prompts=self.prompts, files=files)
         save_record(self.folder, self.number, segment)
@@ -96,9 +104,9 @@ def write_segment(
 
 
 def other_length(folder: Path, manifest: Manifest) -> AqstoreError:
-    return AqstoreError(
+    return OtherRowsError(
         f"{folder} was finished with {manifest.rows:,} rows, and these are not the same rows. "
-        "Give the same data and --limit, add further rows with --append, or choose another --out."
+        f"Give the same data and --limit, or add further rows with --append. {ANEW}"
     )
 
 

@@ -8,22 +8,25 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aqstore.console import log
-from aqstore.errors import AqstoreError
+from aqstore.errors import AqstoreError, listing
 from aqstore.store import layout
 from aqstore.store.files import sync_folders, write_sealed
-from aqstore.store.journal import owning
 from aqstore.store.manifest import FORMAT_VERSION, MANIFEST, Manifest, Recipe, Segment
-from aqstore.store.places import Folder
-from aqstore.store.replacing import holds_store, store_folders
+from aqstore.store.repairing import (
+    keep_records,
+    require_recomputable,
+    sound,
+    whole_segments,
+)
+from aqstore.store.replacing import claiming, holds_store, store_folders
 from aqstore.store.segment_writer import (
+    ANEW,
     RECORDS,
     other_length,
     read_records,
-    record_path,
-    save_record,
 )
 from aqstore.store.tables import Tables
-from aqstore.store.verification import Sealed, plain_files, segment_files
+from aqstore.store.verification import plain_files
 from aqstore.store.zarr_view import ZarrView
 
 
@@ -34,12 +37,11 @@ def existing_manifest(folder: Path) -> Manifest | None:
 
 def require_recipe(folder: Path, stored: Manifest, recipe: Recipe | None) -> None:
     if stored.recipe is None or recipe is None:
-        raise AqstoreError(f"{folder} already holds another store. Choose another --out.")
-    if differences := list(stored.recipe.differences(recipe)):
-        raise AqstoreError(
-            f"{folder} was made with a different recipe: {'; '.join(differences)}. "
-            "Choose another --out, or delete that store."
-        )
+        raise AqstoreError(f"{folder} already holds another store. {ANEW}")
+    if differences := "; ".join(stored.recipe.differences(recipe)):
+        if sources := listing(source.address for source in stored.sources):
+            differences += f". Its rows were copied from {sources}, and --append adds to them"
+        raise AqstoreError(f"{folder} was made with a different recipe: {differences}. {ANEW}")
 
 
 @dataclass
@@ -69,79 +71,50 @@ class Draft:
 
 
 @contextmanager
-def writing(
+def writing(folder: Path, plan: Manifest, tokens_per_row: float = 0.0) -> Iterator[Draft]:
+    """Own the store at `folder`: start, resume or repair it, and finish it on the way out."""
+    with claiming(folder), drafting(folder, plan, tokens_per_row) as draft:
+        yield draft
+
+
+@contextmanager
+def drafting(
     folder: Path, plan: Manifest, tokens_per_row: float = 0.0, shared: bool = False
 ) -> Iterator[Draft]:
-    """Own the store at `folder`: start, resume or repair it, and finish it on the way out.
-
-    `shared` says that other processes write segments too.
-    """
-    existing_manifest(folder)  # refuse a stranger's folder before putting a lock in it
-    with owning(folder):
-        if stored := existing_manifest(folder):
-            require_recipe(folder, stored, plan.recipe)
-        manifest = (stored or plan).model_copy(
-            update={"targets": plan.targets, "group": plan.group}
-        )
-        whole = _whole_segments(folder, manifest) if stored else {}
-        lacking = [manifest.span(n) for n in range(manifest.segment_count) if n not in whole]
-        _require_recomputable(folder, manifest, lacking)
-        if rows := sum(span.stop - span.start for span in lacking):
-            layout.require_space(folder, layout.most_bytes(manifest, tokens_per_row, rows))
-        if manifest.finished and (lacking or not _sound(folder, plain_files(manifest.files))):
-            log.info("Repairing %s: some of its files are damaged.", folder)
-            manifest = manifest.model_copy(update={"finished": False, "segments": (), "files": {}})
-        if not manifest.finished:
-            _keep_records(folder, whole)
-            recipe = manifest.recipe and manifest.recipe.truncating_as(plan.recipe)
-            manifest = manifest.model_copy(update={"recipe": recipe})
-        if manifest != stored:
-            manifest.save(folder)
-        draft = _draft(folder, manifest, whole)
-        try:
-            yield draft
-        except AqstoreError:
-            # With nothing stored, leave no recipe that would refuse the mended command.
-            if not stored and not shared and not (folder / RECORDS).exists():
-                _prune(folder, manifest)
-                (folder / MANIFEST).unlink()
-            raise
-        if not manifest.finished:
-            _finish(folder, manifest if manifest.rows else draft.manifest)
-        shutil.rmtree(folder / RECORDS, ignore_errors=True)
-    os.utime(folder)  # the store last asked for is the newest, even if it was already whole
-
-
-def _whole_segments(folder: Path, manifest: Manifest) -> dict[int, Segment]:
-    claimed = dict(enumerate(manifest.segments)) if manifest.finished else read_records(folder)
-    return {
-        number: segment
-        for number, segment in claimed.items()
-        if _sound(folder, segment_files(Folder(folder), manifest, number, segment))
-    }
-
-
-def _sound(folder: Path, files: list[Sealed]) -> bool:
-    return not any(file.fault(Folder(folder)) for file in files)
-
-
-def _require_recomputable(folder: Path, manifest: Manifest, lacking: list[slice]) -> None:
-    if manifest.appended and lacking and lacking[-1].stop > manifest.first_rows:
-        raise AqstoreError(
-            f"{folder} is damaged in rows that were appended to it, which this command cannot "
-            "compute. Nothing was changed; `aqstore verify` names the files. Restore them from a "
-            "copy, or extract and append anew with another --out."
-        )
-
-
-def _keep_records(folder: Path, whole: dict[int, Segment]) -> None:
-    """Leave records of these segments, and of no others."""
-    recorded = read_records(folder)
-    for number in recorded.keys() - whole.keys():
-        record_path(folder, number).unlink()
-    for number, segment in whole.items():
-        if recorded.get(number) != segment:
-            save_record(folder, number, segment)
+    """`writing`, under the lock. `shared` says that other processes write segments too."""
+    folder.mkdir(exist_ok=True)
+    if stored := existing_manifest(folder):
+        require_recipe(folder, stored, plan.recipe)
+    manifest = (stored or plan).model_copy(update={"targets": plan.targets, "group": plan.group})
+    whole = whole_segments(folder, manifest) if stored else {}
+    lacking = [n for n in range(manifest.segment_count) if n not in whole]
+    if stored and lacking:
+        require_recomputable(folder, manifest, lacking)
+    if rows := sum(span.stop - span.start for span in map(manifest.span, lacking)):
+        layout.require_space(folder, layout.most_bytes(manifest, tokens_per_row, rows))
+    if manifest.finished and (lacking or not sound(folder, plain_files(manifest.files))):
+        log.info("Repairing %s: some of its files are damaged.", folder)
+        # The labels' seals must outlast an interrupted repair.
+        kept = manifest.segments if manifest.labels else ()
+        manifest = manifest.model_copy(update={"finished": False, "segments": kept, "files": {}})
+    if not manifest.finished:
+        keep_records(folder, whole)
+        recipe = manifest.recipe and manifest.recipe.truncating_as(plan.recipe)
+        manifest = manifest.model_copy(update={"recipe": recipe})
+    if manifest != stored:
+        manifest.save(folder)
+    draft = _draft(folder, manifest, whole)
+    try:
+        yield draft
+    except AqstoreError:
+        # With nothing stored, leave no recipe that would refuse the mended command.
+        if not stored and not shared and not (folder / RECORDS).exists():
+            _prune(folder, manifest)
+            (folder / MANIFEST).unlink()
+        raise
+    if not manifest.finished:
+        _finish(folder, manifest if manifest.rows else draft.manifest)
+    shutil.rmtree(folder / RECORDS, ignore_errors=True)
 
 
 def _draft(folder: Path, manifest: Manifest, whole: dict[int, Segment]) -> Draft:

@@ -1,0 +1,39 @@
+"""Change some files of a finished store, whole or not at all. The others stay where they are."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from aqstore.store.files import Seal, sync_folders, write_sealed
+from aqstore.store.journal import OBSOLETE, PENDING, complete
+from aqstore.store.manifest import FORMAT_VERSION, Manifest
+from aqstore.store.tables import Tables
+from aqstore.store.zarr_view import ZarrView
+
+
+@contextmanager
+def revising(folder: Path) -> Iterator[Path]:
+    """Under the lock: yield the folder for the files that change. `commit_revision` ends them."""
+    complete(folder)
+    try:
+        yield folder / PENDING
+    finally:
+        complete(folder)
+
+
+def commit_revision(folder: Path, manifest: Manifest, tables: Tables) -> None:
+    """Stage the Zarr files that follow from the new `tables`, and then the manifest.
+
+    `manifest` is the new one, but still with the old `files`.
+    """
+    pending, view, files = folder / PENDING, ZarrView(manifest, tables), {}
+    for name, content in view.files():
+        files[name] = Seal.of(content)
+        if files[name] != manifest.files.get(name):
+            write_sealed(pending / name, content)
+    if obsolete := sorted(manifest.files.keys() - files.keys()):  # a coordinate was renamed
+        write_sealed(pending / OBSOLETE, json.dumps(obsolete).encode())
+    sync_folders(folder, (str(path.relative_to(folder)) for path in pending.rglob("*")))
+    done = {"version": FORMAT_VERSION, "finished": True, "columns": view.columns, "files": files}
+    manifest.model_copy(update=done | {"segments": tuple(tables.segments)}).save(pending)
