@@ -117,6 +117,35 @@ def info(store: str, as_json: bool) -> None:
 
 @main.command()
 @click.argument("store")
-def verify(store: str) -> None:
-    """Check every byte of STORE against its manifest."""
+@click.option(
+    "--recompute",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Also run N rows through the model again.",
+)
+@click.option("--model", help="A folder or Hub id. [default: the Hub commit that STORE records]")
+@click.option(
+    "--trust-remote-code",
+    flag_value=True,
+    default=None,
+    help="Run the Python code that --model brings.",
+)
+@flags.device
+@click.option(
+    "--memory", metavar="SIZE", help="The most to use on the device. [default: what is free]"
+)
+@click.option(
+    "--tolerance", type=float, help="A relative distance. [default: by the store's dtype]"
+)
+def verify(store: str, recompute: int | None, **options: Any) -> None:
+    """Check every byte of STORE against its manifest, and if asked some rows against its model."""
+    if (options := flags.given(options)) and not recompute:
+        raise AqstoreError(
+            f"--{min(options).replace('_', '-')} goes with --recompute N. Give that too."
+        )
     click.echo(f"{store} is whole: {aqstore.verify(store):,} files checked.")
+    if recompute:
+        click.echo(
+            "{rows:,} rows agree with the model: the largest distance is {distance:.1e}, and the "
+            "tolerance {tolerance:g}.".format(**aqstore.recompute(store, recompute, **options))
+        )

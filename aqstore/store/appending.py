@@ -21,7 +21,6 @@ from aqstore.store.renumbering import Numbered, renumbering
 from aqstore.store.revising import commit_revision, revising
 from aqstore.store.schemas import conform, joint_schema
 from aqstore.store.segment_writer import RECORDS, read_records
-from aqstore.store.tables import Tables
 
 
 def staging(folder: Path) -> Path:
@@ -141,4 +140,4 @@ def _stage(folder: Path, old: Origin, new: Origin, part: Part, schema: pa.Schema
     written = read_records(pending).values()
     shutil.rmtree(pending / RECORDS)
     segments = (*stored.segments[:kept], *written)
-    commit_revision(folder, manifest, Tables([folder] * kept + [pending] * len(written), segments))
+    commit_revision(folder, manifest.model_copy(update={"segments": segments}))

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from aqstore import __version__
 from aqstore.console import byte_size, log
@@ -70,12 +71,14 @@ def explaining_full_disk(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        # A store that is staged inside another is not the one to name.
+        cause: Any = error.__cause__ if isinstance(error, DiskFullError) else error
+        if cause.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         raise DiskFullError(
-            f"There is no room to write {folder}: {error.strerror}. What is stored so far is "
-            "kept. Free some space, and run the same command again."
-        ) from error
+            f"There is no room to write {folder}: {cause.strerror}. Nothing is lost. Free some "
+            "space, and run the same command again."
+        ) from cause
 
 
 _version = cache(version)  # each look-up searches the path

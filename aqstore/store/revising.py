@@ -4,10 +4,12 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from aqstore.store.files import Seal, sync_folders, write_sealed
 from aqstore.store.journal import OBSOLETE, PENDING, complete
 from aqstore.store.manifest import FORMAT_VERSION, Manifest
+from aqstore.store.places import Folder
 from aqstore.store.tables import Tables
 from aqstore.store.zarr_view import ZarrView
 
@@ -22,12 +24,21 @@ def revising(folder: Path) -> Iterator[Path]:
         complete(folder)
 
 
-def commit_revision(folder: Path, manifest: Manifest, tables: Tables) -> None:
-    """Stage the Zarr files that follow from the new `tables`, and then the manifest.
+class _Revised(Folder):
+    """The store as it will be."""
+
+    def open(self, name: str, seal: Seal, whole: bool = False) -> Any:
+        staged = (self.folder / PENDING / name).exists()
+        return Folder(self.folder / PENDING if staged else self.folder).open(name, seal, whole)
+
+
+def commit_revision(folder: Path, manifest: Manifest) -> None:
+    """Stage the Zarr files that follow from the staged tables, and then the manifest.
 
     `manifest` is the new one, but still with the old `files`.
     """
-    pending, view, files = folder / PENDING, ZarrView(manifest, tables), {}
+    pending, files = folder / PENDING, {}
+    view = ZarrView(manifest, Tables.at(_Revised(folder), manifest.segments))
     for name, content in view.files():
         files[name] = Seal.of(content)
         if files[name] != manifest.files.get(name):
@@ -36,4 +47,4 @@ def commit_revision(folder: Path, manifest: Manifest, tables: Tables) -> None:
         write_sealed(pending / OBSOLETE, json.dumps(obsolete).encode())
     sync_folders(folder, (str(path.relative_to(folder)) for path in pending.rglob("*")))
     done = {"version": FORMAT_VERSION, "finished": True, "columns": view.columns, "files": files}
-    manifest.model_copy(update=done | {"segments": tuple(tables.segments)}).save(pending)
+    manifest.model_copy(update=done).save(pending)

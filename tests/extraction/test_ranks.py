@@ -81,6 +81,10 @@ def test_three_ranks_under_torchrun(folder, writes):
     writes.fail_at = 2
     with pytest.raises(OSError, match="No space"):
         aqstore.extract(folder, "rows.csv", out="resumed")
+    for out in ("old", "old-stream"):
+        aqstore.extract(folder, ROWS[:3], out=out)
+    with pytest.raises(OSError, match="No space"):  # a replacement by some other stream
+        aqstore.extract(folder, ROWS[1:], out="old-stream", streaming=True, overwrite=True)
     printed, shares = run_jobs(
         torchrun,
         3,
@@ -89,13 +93,15 @@ def test_three_ranks_under_torchrun(folder, writes):
         {"out": "few", "limit": 3},
         {"out": "stream", "streaming": True},
         {"out": "few", "append": True},
+        {"out": "old", "overwrite": True},
+        {"out": "old-stream", "streaming": True, "overwrite": True},
         {"out": "apart-{rank}"},
         {"out": "alone-{rank}", "ranks": False, "limit": 3},
     )
     assert shares["resumed"] == [{2, 5}, {3, 6}, {4}]
-    assert shares["stream"] == [{0, 3, 6}, {1, 4}, {2, 5}]
+    assert shares["stream"] == shares["old"] == [{0, 3, 6}, {1, 4}, {2, 5}]
     assert printed.count("few 3 rows") == printed.count("The ranks differ in --out") == 3
-    for path in ("resumed", "stream"):
+    for path in ("resumed", "stream", "old", "old-stream"):
         assert_holds(path, ROWS)
     assert_holds("few", ROWS)
     assert_holds("alone-2", ROWS[:3])

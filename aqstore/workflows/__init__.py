@@ -1,0 +1,1 @@
+"""Jobs that span packages: merge stores, label them, and hold them to their model."""

@@ -1,0 +1,110 @@
+"""Keep each store's groups whole in a merge, and those of different stores apart.
+
+Ids mean across stores what they do to `probe --test STORE`: words, text and a group that was
+named are the same everywhere, while numbers are each store's own.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
+
+import pyarrow as pa
+
+from aqstore.console import log
+from aqstore.errors import AqstoreError, listing
+from aqstore.probing.settings import USUAL_GROUPS
+from aqstore.store.manifest import Manifest
+from aqstore.store.renumbering import Numbered, renumbering
+from aqstore.store.schemas import with_columns
+from aqstore.store.templates import TEMPLATE_ID, WORD, WORD_ID, plain_cells
+from aqstore.workflows.inputs import Input
+
+PAIR = "pair_id"  # probing keeps pairs together, whatever the group
+COUNTERS = (PAIR, "group")
+
+
+def regrouped(
+    inputs: Sequence[Input], asked: str | None, targets: Iterable[str]
+) -> tuple[list[Input], str | None]:
+    """The inputs with ids that hold across all of them, and the group for the merge to remember."""
+    named = asked or _remembered_group(inputs)
+    columns = {name for each in inputs for name in each.manifest.columns}
+    if asked:
+        if lacking := [each.name for each in inputs if not _covers(each, asked)]:
+            log.warning("The rows of %s have no %s, so each is a group.", listing(lacking), asked)
+    else:
+        _require_one_grouping(inputs, named or _usual_group(columns))
+    for key in (WORD_ID, TEMPLATE_ID):
+        parts = [Numbered(e.rows, inputs[0].text_column, _scope(e.manifest, key)) for e in inputs]
+        edits = renumbering(parts, [key]) if key in columns else ()
+        inputs = [each.edited(edit) for each, edit in zip(inputs, edits, strict=False)] or inputs
+    shared = {asked, *targets, None if named == PAIR else named}
+    for key in columns.intersection(COUNTERS) - shared:
+        inputs = _apart(inputs, key)
+    return list(inputs), named
+
+
+def _remembered_group(inputs: Sequence[Input]) -> str | None:
+    return next((each.manifest.group for each in inputs if each.manifest.group), None)
+
+
+def _usual_group(columns: Iterable[str]) -> str | None:
+    return next((name for name in USUAL_GROUPS if name in columns), None)
+
+
+def _covers(each: Input, group: str) -> bool:
+    return each.has_values(group) or (group == WORD_ID and each.has_values(WORD))
+
+
+def _require_one_grouping(inputs: Sequence[Input], group: str | None) -> None:
+    """A store's groups would be split over folds if the merge went by another column."""
+    own = [each.manifest.group or _usual_group(each.manifest.columns) for each in inputs]
+    if group and any(
+        theirs not in (None, PAIR, group) and (each.manifest.group or not _covers(each, group))
+        for each, theirs in zip(inputs, own, strict=True)
+    ):
+        said = (f"{each.name} by {by}" for each, by in zip(inputs, own, strict=True) if by)
+        raise AqstoreError(
+            f"The stores group their rows by different columns: {listing(said)}. Name one with "
+            "--group. `aqstore label` can add it to the stores that lack it."
+        )
+
+
+def _scope(manifest: Manifest, column: str) -> Hashable:
+    """Selections and subsets of one store have its ids, unless they were given others since."""
+    digest = manifest.sources[0].digest if len(manifest.sources) == 1 else manifest.digest
+    parts = tuple(part.prompts for part in manifest.appended)
+    return digest, parts, tuple(entry for entry in manifest.labels if column in entry.columns)
+
+
+def _apart(inputs: Sequence[Input], key: str) -> Sequence[Input]:
+    """Raise a store's numbers above all before it, if they run into them. Names stay."""
+    ranges: dict[Hashable, tuple[int, int]] = {}
+    scopes = [_scope(each.manifest, key) for each in inputs]
+    for each, scope in zip(inputs, scopes, strict=True):
+        for table in each.rows() if key in each.manifest.columns else ():
+            ids = [cell for cell in plain_cells(table, key) if cell is not None]
+            # A number as large as a hash is a name too.
+            if not all(isinstance(cell, int) and abs(cell) < 2**48 for cell in ids):
+                return inputs
+            if ids := [*ids, *ranges.get(scope, ())]:
+                ranges[scope] = min(ids), max(ids)
+    shifts: dict[Hashable, int] = {}
+    taken: list[tuple[int, int]] = []
+    for scope, (low, high) in ranges.items():
+        if any(low <= last and first <= high for first, last in taken):
+            shifts[scope] = max(last for _, last in taken) + 1 - low
+        taken.append((low + shifts.get(scope, 0), high + shifts.get(scope, 0)))
+    edited = []
+    for each, scope in zip(inputs, scopes, strict=True):
+        if shift := shifts.get(scope):
+            log.info(
+                f"Adding {shift:,} to the {key} of {each.name}, to tell it from the others'. If "
+                f"equal numbers mean the same in every store, give --group {key}."
+            )
+        edited.append(each.edited(partial(_shifted, key, shift)) if shift else each)
+    return edited
+
+
+def _shifted(key: str, shift: int, table: pa.Table) -> pa.Table:
+    ids = [None if cell is None else cell + shift for cell in plain_cells(table, key)]
+    return with_columns(table, pa.table({key: pa.array(ids, pa.int64())}))
