@@ -88,7 +88,7 @@ def test_a_change_that_fills_the_disk_leaves_the_old_store(extract, filling):
     for change in (
         lambda: aqstore.merge(["s", "other"], "s", overwrite=True),
         lambda: extract(ROWS[20:], append=True),
-        lambda: aqstore.label("s", ROWS.assign(tag="x")),
+        lambda: aqstore.label("s", ROWS.assign(tag="x"), key="n"),
         lambda: extract(ROWS[:5], overwrite=True),
     ):
         old, room = held("s"), 2
