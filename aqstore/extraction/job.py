@@ -28,7 +28,6 @@ from aqstore.store.replacing import claiming, incoming, incoming_folder
 from aqstore.store.segment_writer import OtherRowsError
 from aqstore.store.writer import Draft, drafting, existing_manifest, require_recipe
 
-GENERATED_IDS = ("word_id", "template_id")  # a lexicon's, which appending renumbers
 REPLACEMENT = "extract"  # names the folder in which --overwrite makes the new store
 
 
@@ -75,10 +74,11 @@ class Job(Plan):
     def append(self, stored: Manifest) -> None:
         """Extract into a store of the new rows alone, which can be resumed, and then join it on."""
         folder, source = self.folder, self.source
-        held = held_rows(folder, source.tables, GENERATED_IDS if source.templates else ())
+        columns = source.known.table.column_names
+        generated = appending.generated_ids(stored, columns, source.templates)
+        held = held_rows(folder, source.tables, generated)
         if more := next(source.tables(held), None) is not None:
             source.drop(held)
-        columns = source.known.table.column_names
         appending.require_appendable(folder, stored, self.recipe, columns, source.known.text_column)
         if held:
             log.info(f"{folder} has {'the first' if more else 'all'} {held:,} rows already.")

@@ -21,6 +21,7 @@ from aqstore.store.renumbering import Numbered, renumbering
 from aqstore.store.revising import commit_revision, revising
 from aqstore.store.schemas import conform, joint_schema
 from aqstore.store.segment_writer import RECORDS, read_records
+from aqstore.store.templates import TEMPLATE_ID, WORD, WORD_ID
 
 
 def staging(folder: Path) -> Path:
@@ -68,6 +69,15 @@ def require_appendable(
         )
 
 
+def generated_ids(
+    stored: Manifest, columns: Sequence[str], templates: Sequence[str]
+) -> tuple[str, ...]:
+    """The ids that new rows take from the store: a lexicon's, or their words' if they have none."""
+    if templates:
+        return WORD_ID, TEMPLATE_ID
+    return (WORD_ID,) * (WORD_ID in stored.columns and WORD in columns and WORD_ID not in columns)
+
+
 def append(folder: Path, staged: str | PathLike[str], templates: Sequence[str] = ()) -> None:
     """Under the lock: put the finished store `staged` after `folder`'s rows, and remove staging.
 
@@ -77,13 +87,15 @@ def append(folder: Path, staged: str | PathLike[str], templates: Sequence[str] =
     with revising(folder):
         old, new = Origin.at(folder), Origin.at(Path(staged))
         part, text = _part(old, new), old.manifest.text_column
-        if templates:
+        if ids := generated_ids(old.manifest, new.manifest.columns, templates):
             both = Numbered(old.rows, text, "old"), Numbered(new.rows, text, "new", templates)
-            new = replace(new, edit=renumbering(both, new.manifest.columns)[1])
+            new = replace(new, edit=renumbering(both, ids)[1])
         schema = joint_schema(lambda: chain(old.rows(), new.rows()))
         _require_unchanged(old, new, schema)
         _stage(folder, old, new, part, schema)
-    if blank := [name for name in old.manifest.columns if name not in new.manifest.columns]:
+    if blank := [
+        name for name in old.manifest.columns if name not in (*new.manifest.columns, *ids)
+    ]:
         log.info("The new rows have no %s. `aqstore label` fills that in.", listing(blank))
 
 

@@ -58,7 +58,7 @@ def renumbering(parts: Sequence[Numbered], columns: Iterable[str]) -> list[Edit]
     def edit_of(at: int) -> Edit:
         def edit(table: pa.Table) -> pa.Table:
             ids = {k: n.cells(parts[at].scope, claims(k, at, table)) for k, n in numberings.items()}
-            return with_columns(table, pa.table(ids))
+            return with_columns(table, pa.table(ids)) if ids else table
 
         return edit
 

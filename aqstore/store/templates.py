@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from aqstore.store.schemas import as_text
+from aqstore.store.schemas import as_text, is_text
 
 WORD, WORD_ID, TEMPLATE_ID = "word", "word_id", "template_id"
 MOST_READINGS = 255  # of one text: every choice of slots among eight occurrences of its word
@@ -20,11 +20,13 @@ def plain_cells(table: pa.Table, name: str | None) -> list[Any]:
     if name not in table.column_names:
         return [None] * len(table)
     cells = table[name].to_pylist()
+    if is_text(table[name].type):
+        return [cell or None for cell in cells]
     return cells if pa.types.is_integer(table[name].type) else [*map(_plain, cells)]
 
 
 def _plain(cell: Any) -> int | str | None:
-    if cell is None or cell == "" or cell != cell:
+    if cell is None or cell != cell:
         return None
     whole = isinstance(cell, float) and cell.is_integer() and abs(cell) <= 2**53
     return int(cell) if whole or type(cell) is int else as_text(cell)

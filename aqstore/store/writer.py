@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aqstore.console import log
-from aqstore.errors import AqstoreError, listing
+from aqstore.errors import AqstoreError, DamagedStoreError, listing
 from aqstore.store import layout
 from aqstore.store.files import sync_folders, write_sealed
 from aqstore.store.manifest import FORMAT_VERSION, MANIFEST, Manifest, Recipe, Segment
@@ -32,7 +32,11 @@ from aqstore.store.zarr_view import ZarrView
 
 def existing_manifest(folder: Path) -> Manifest | None:
     """The manifest of the store at `folder`, or None where a new store may be made."""
-    return Manifest.load(folder) if holds_store(folder) else None
+    try:
+        return Manifest.load(folder) if holds_store(folder) else None
+    except DamagedStoreError as error:
+        error.remedy = f"Nothing can be repaired without it. {ANEW}"
+        raise
 
 
 def require_recipe(folder: Path, stored: Manifest, recipe: Recipe | None) -> None:

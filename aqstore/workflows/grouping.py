@@ -13,7 +13,7 @@ from aqstore.console import log
 from aqstore.errors import AqstoreError, listing
 from aqstore.probing.settings import USUAL_GROUPS
 from aqstore.store.manifest import Manifest
-from aqstore.store.renumbering import Numbered, renumbering
+from aqstore.store.renumbering import Edit, Numbered, renumbering
 from aqstore.store.schemas import with_columns
 from aqstore.store.templates import TEMPLATE_ID, WORD, WORD_ID, plain_cells
 from aqstore.workflows.inputs import Input
@@ -33,14 +33,14 @@ def regrouped(
             log.warning("The rows of %s have no %s, so each is a group.", listing(lacking), asked)
     else:
         _require_one_grouping(inputs, named or _usual_group(columns))
-    for key in (WORD_ID, TEMPLATE_ID):
-        parts = [Numbered(e.rows, inputs[0].text_column, _scope(e.manifest, key)) for e in inputs]
-        edits = renumbering(parts, [key]) if key in columns else ()
-        inputs = [each.edited(edit) for each, edit in zip(inputs, edits, strict=False)] or inputs
+    parts = [
+        Numbered(each.rows, each.text_column, _scope(each.manifest, WORD_ID, TEMPLATE_ID))
+        for each in inputs
+    ]
+    edits = [renumbering(parts, columns)]
     shared = {asked, *targets, None if named == PAIR else named}
-    for key in columns.intersection(COUNTERS) - shared:
-        inputs = _apart(inputs, key)
-    return list(inputs), named
+    edits += [_apart(inputs, key) for key in COUNTERS if key in columns - shared]
+    return [each.edited(*own) for each, *own in zip(inputs, *edits, strict=True)], named
 
 
 def _remembered_group(inputs: Sequence[Input]) -> str | None:
@@ -69,14 +69,14 @@ def _require_one_grouping(inputs: Sequence[Input], group: str | None) -> None:
         )
 
 
-def _scope(manifest: Manifest, column: str) -> Hashable:
+def _scope(manifest: Manifest, *columns: str) -> Hashable:
     """Selections and subsets of one store have its ids, unless they were given others since."""
     digest = manifest.sources[0].digest if len(manifest.sources) == 1 else manifest.digest
     parts = tuple(part.prompts for part in manifest.appended)
-    return digest, parts, tuple(entry for entry in manifest.labels if column in entry.columns)
+    return digest, parts, tuple(entry for entry in manifest.labels if {*columns} & {*entry.columns})
 
 
-def _apart(inputs: Sequence[Input], key: str) -> Sequence[Input]:
+def _apart(inputs: Sequence[Input], key: str) -> list[Edit]:
     """Raise a store's numbers above all before it, if they run into them. Names stay."""
     ranges: dict[Hashable, tuple[int, int]] = {}
     scopes = [_scope(each.manifest, key) for each in inputs]
@@ -85,7 +85,7 @@ def _apart(inputs: Sequence[Input], key: str) -> Sequence[Input]:
             ids = [cell for cell in plain_cells(table, key) if cell is not None]
             # A number as large as a hash is a name too.
             if not all(isinstance(cell, int) and abs(cell) < 2**48 for cell in ids):
-                return inputs
+                return [partial(_shifted, key, 0)] * len(inputs)
             if ids := [*ids, *ranges.get(scope, ())]:
                 ranges[scope] = min(ids), max(ids)
     shifts: dict[Hashable, int] = {}
@@ -94,17 +94,17 @@ def _apart(inputs: Sequence[Input], key: str) -> Sequence[Input]:
         if any(low <= last and first <= high for first, last in taken):
             shifts[scope] = max(last for _, last in taken) + 1 - low
         taken.append((low + shifts.get(scope, 0), high + shifts.get(scope, 0)))
-    edited = []
     for each, scope in zip(inputs, scopes, strict=True):
         if shift := shifts.get(scope):
             log.info(
                 f"Adding {shift:,} to the {key} of {each.name}, to tell it from the others'. If "
                 f"equal numbers mean the same in every store, give --group {key}."
             )
-        edited.append(each.edited(partial(_shifted, key, shift)) if shift else each)
-    return edited
+    return [partial(_shifted, key, shifts.get(scope, 0)) for scope in scopes]
 
 
 def _shifted(key: str, shift: int, table: pa.Table) -> pa.Table:
+    if not shift:
+        return table
     ids = [None if cell is None else cell + shift for cell in plain_cells(table, key)]
     return with_columns(table, pa.table({key: pa.array(ids, pa.int64())}))

@@ -88,8 +88,8 @@ class Input:
         renamed = self.edited(lambda table: table.rename_columns({own: column}))
         return replace(renamed, text_column=column)
 
-    def edited(self, edit: Edit) -> "Input":
-        return replace(self, edits=(*self.edits, edit))
+    def edited(self, *edits: Edit) -> "Input":
+        return replace(self, edits=(*self.edits, *edits))
 
     def pieces(self, start: int, stop: int) -> Iterator[Piece]:
         """The rows between two places among these, which may lie beyond either end."""

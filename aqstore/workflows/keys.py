@@ -53,15 +53,16 @@ class Join:
 
     def match(self, tables: Iterable[pa.Table]) -> None:
         """Go through the store's rows. Only keys that the file may mean are held."""
-        alike: dict[Key, set[Key]] = {_loose(key): set() for key in self.lines if None not in key}
+        alike: dict[Key, tuple[Key, ...]] = {_loose(k): () for k in self.lines if None not in k}
         for table in tables:
             for key in set(self.keys_of(table)):
-                alike.get(_loose(key), set()).add(key)
+                if (loose := _loose(key)) in alike and key not in alike[loose]:
+                    alike[loose] += (key,)
         for key, lines in self.lines.items():
-            stored = alike.get(_loose(key), set())
+            stored = alike.get(_loose(key), ())
             if key in stored:
                 self.matched.setdefault(key, []).extend(lines)
-            elif len(stored) == 1 and _may_mean(key, only := next(iter(stored)), self.lines):
+            elif len(stored) == 1 and _may_mean(key, only := stored[0], self.lines):
                 self.matched.setdefault(only, []).extend(lines)
                 self.respelled[key] = only
 
@@ -98,7 +99,8 @@ def _may_mean(key: Key, stored: Key, given: Iterable[Key]) -> bool:
 
 def _loose(key: Key) -> Key:
     """What is left of a key once a spreadsheet has saved it."""
-    return tuple(part and _loose_part(part) for part in key)
+    loose = tuple(part and _loose_part(part) for part in key)
+    return key if loose == key else loose  # so that millions of keys are held once
 
 
 def _loose_part(text: str) -> str:
@@ -120,6 +122,8 @@ def _spelling(kind: pa.DataType) -> Callable[[str], str]:
 
 
 def _number(text: str) -> str:
+    if text.isascii() and text.isdecimal():
+        return text.lstrip("0") or "0"
     with suppress(InvalidOperation):
         if (number := Decimal(text)).is_finite() and abs(number.adjusted()) < 100:
             return str(int(number)) if number == int(number) else f"{number.normalize():f}"

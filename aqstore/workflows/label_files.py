@@ -58,7 +58,7 @@ class LabelFile:
     def _stored_name(self, name: str) -> str:
         with suppress(AqstoreError):
             return column_name(self._stored, name)
-        return name
+        return name.strip()
 
     def rows(self) -> Iterator[pa.Table]:
         """Each segment's table, with the rows' positions if those are the key."""

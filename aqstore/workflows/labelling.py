@@ -149,9 +149,13 @@ def _report(labels: LabelFile, changes: dict[str, Counter], covered: int) -> Non
     )
     for name, count in changes.items():
         if name in manifest.columns:
-            said = ", ".join(f"{count[kind]:,} {kind}" for kind in sorted(+count, reverse=True))
+            said = ", ".join(f"{count[how]:,} {how}" for how in sorted(+count, reverse=True))
             log.info(f"Column '{name}': {said}." + " Other rows keep theirs." * (covered < rows))
         else:
-            log.info(f"Column '{name}' is new." + " Other rows have none." * (covered < rows))
+            kind = "text" if is_text(kind := labels.values[name].type) else kind
+            log.info(
+                f"Column '{name}' is new, and holds {kind}."
+                + " Other rows have none." * (covered < rows)
+            )
     stale = "Probe results from before are now stale."
     log.info(stale if changes else "The store has these values already, and is unchanged.")

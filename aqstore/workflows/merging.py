@@ -24,7 +24,7 @@ from aqstore.store.recipe import MERGED, Provenance, Recipe
 from aqstore.store.replacing import claiming, incoming
 from aqstore.store.schemas import is_text, joint_schema
 from aqstore.store.selection import column_name
-from aqstore.store.templates import plain_cells
+from aqstore.store.templates import TEMPLATE_ID, WORD, WORD_ID, plain_cells
 from aqstore.store.writer import writing
 from aqstore.workflows.grouping import regrouped
 from aqstore.workflows.inputs import Input, open_inputs
@@ -51,13 +51,15 @@ def merge(
         _require_current(inputs, folder)
         targets = tuple(dict.fromkeys(name for each in inputs for name in each.manifest.targets))
         columns = pd.DataFrame(columns=[*{name: 0 for e in inputs for name in e.manifest.columns}])
-        inputs, group = regrouped(inputs, group and column_name(columns, group), targets)
-        schema = _joint_columns(inputs, {*(targets or USUAL_TARGETS), group})
+        asked = group and column_name(columns, group)
+        edited, group = regrouped(inputs, asked, targets)
+        schema = joint_schema(lambda: chain.from_iterable(each.rows() for each in edited))
+        _require_comparable(inputs, schema, {*(targets or USUAL_TARGETS), group})
         plan = _plan(inputs, schema).model_copy(update={"targets": targets, "group": group})
         _report(inputs, plan)
         # Only a recipe lets a writer resume.
-        with incoming(folder, plan.recipe and [plan.digest, group, str(schema)]) as staged:
-            _copy(inputs, schema, plan, staged)
+        with incoming(folder, plan.recipe and [plan.digest, asked, group, targets]) as staged:
+            _copy(edited, schema, plan, staged)
     log.info(f"Store: {folder}, with {plan.rows:,} rows.")
     return open_store(folder)
 
@@ -87,10 +89,14 @@ def _with_one_text_column(inputs: list[Input]) -> list[Input]:
     return [each.with_text_in(text) for each in inputs]
 
 
-def _joint_columns(inputs: Sequence[Input], probed: set[str | None]) -> pa.Schema:
-    schema = joint_schema(lambda: chain.from_iterable(each.rows() for each in inputs))
+def _require_comparable(
+    inputs: Sequence[Input], schema: pa.Schema, probed: set[str | None]
+) -> None:
+    """A column becomes text where its values are of different kinds."""
     for column in schema:
-        holders = [each for each in inputs if is_text(column.type) and each.has_values(column.name)]
+        if not is_text(column.type) or column.name in (WORD_ID, TEMPLATE_ID):
+            continue
+        holders = [each for each in inputs if each.has_values(column.name)]
         kinds = [each.schema.field(column.name).type for each in holders]
         if not all(map(is_text, kinds)):
             said = listing(f"{kind} in {e.name}" for e, kind in zip(holders, kinds, strict=True))
@@ -100,7 +106,6 @@ def _joint_columns(inputs: Sequence[Input], probed: set[str | None]) -> pa.Schem
                     "Give it one kind of value with `aqstore label`."
                 )
             log.warning(f"Column '{column.name}' holds {said}. It becomes text.")
-    return schema
 
 
 def _plan(inputs: Sequence[Input], schema: pa.Schema) -> Manifest:
@@ -146,14 +151,15 @@ def _report(inputs: Sequence[Input], plan: Manifest) -> None:
     if plan.recipe is None:
         log.warning("The stores were made from arrays: nothing shows that one model made them all.")
     for each in inputs:
-        if lacking := [name for name in plan.columns if name not in each.schema.names]:
+        own = {*each.schema.names, *[WORD_ID] * (WORD in each.schema.names)}
+        if lacking := [name for name in plan.columns if name not in own]:
             log.info("The rows of %s have no %s.", each.name, listing(lacking))
     seen, repeats = np.empty(0, np.uint64), 0
     for each in inputs if plan.text_column else ():
         texts = (text for table in each.rows() for text in plain_cells(table, plan.text_column))
         hashes = (xxhash.xxh3_64_intdigest(str(t).encode()) for t in texts if t is not None)
-        own = np.fromiter(hashes, np.uint64)
-        seen, repeats = np.union1d(seen, own), repeats + int(np.isin(own, seen).sum())
+        new = np.fromiter(hashes, np.uint64)
+        seen, repeats = np.union1d(seen, new), repeats + int(np.isin(new, seen).sum())
     if repeats:
         log.warning(
             f"{repeats:,} rows repeat a prompt of an earlier store. They are kept, and probing "

@@ -1,7 +1,7 @@
 """A full disk is one clear error, and loses nothing.
 
-A limit on the size of files gives the kernel's own EFBIG, in the middle of a write. A disk cannot
-be filled without privileges, so ENOSPC is injected, at each file in turn.
+A limit on the size of files gives the kernel's own EFBIG, in the middle of a write. Mounting a
+small disk takes privileges on most systems, so ENOSPC is injected, at each file in turn.
 """
 
 import errno

@@ -77,6 +77,8 @@ def test_a_damaged_or_imported_store_is_replaced(extract):
         extract()
     manifest = extract(overwrite=True).path / "manifest.json"
     manifest.write_bytes(manifest.read_bytes()[:200])
+    with pytest.raises(AqstoreError, match=r"not valid JSON.\n.* --overwrite"):
+        extract()
     assert_holds(extract(overwrite=True), ROWS)
 
 

@@ -113,7 +113,7 @@ def test_the_key_is_chosen_only_where_it_is_plain(labelled):
         ("word,n\ny,5\nx,6", None, [6, 6, 5]),
         ("word,template_id,n\nx,1,5\nx,0,6", None, [6, 5, None]),
         ("b_id,speaker,label,n\n1,p,1,5", None, [None, None, 5]),
-        ("speaker,n\np,5", None, [5, None, 5]),
+        ("speaker, n \np,5", None, [5, None, 5]),
         ("row,n\n1,5", None, [None, 5, None]),
         ("label,speaker,n\n1,p,5", "Speaker, label", [None, None, 5]),
     ]:

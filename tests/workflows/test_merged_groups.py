@@ -126,3 +126,22 @@ def test_no_word_is_in_two_folds(folder):
     assert folds["group"].nunique() == 21
     assert folds.groupby("word")["fold"].nunique().max() == 1
     assert store.rows["template_id"].nunique() == 3
+
+
+def test_rows_that_are_appended_to_a_merge_take_its_ids(folder):
+    table = pd.DataFrame({"text": ["we rate bad", "fine work"], "word": ["bad", "fine"]})
+    aqstore.extract(folder, ["good", "bad"], templates=["a {word}"], out="a")
+    aqstore.merge(["a", aqstore.extract(folder, table, out="b")], "m")
+    more = pd.DataFrame({"text": ["good .", "poor ."], "word": ["good", "poor"]})
+    for _ in range(2):
+        aqstore.extract(folder, more, out="m", append=True)
+    templates = ["very {word}", "a {word}"]
+    rows = aqstore.extract(folder, ["fine"], templates=templates, out="m", append=True).rows
+    assert rows["word_id"].tolist() == [0, 1, 1, 2, 0, 3, 2, 2]
+    assert rows["template_id"].tolist() == [0, 0, *[pd.NA] * 4, 1, 0]
+
+
+def test_subsets_of_one_store_keep_its_pairs():
+    made.extract(made.prompts(4, pair_id=[0, 0, 1, 1], label=[0, 1] * 2))
+    halves = [aqstore.pull("s.zarr", f"half{n}", where=f"label={n}") for n in (0, 1)]
+    assert aqstore.merge(halves, "m").rows["pair_id"].tolist() == [0, 1, 0, 1]

@@ -57,6 +57,8 @@ def test_every_site_and_pool_agrees(folder, dtype, monkeypatch):
     assert (found["rows"], found["tolerance"]) == (24, recomputing.TOLERANCES[dtype])
     assert found["distance"] < found["tolerance"]
     assert aqstore.recompute(store.select(word="a").pooled, 9, folder)["rows"] == 2
+    subset = aqstore.pull(store, "subset", where="word=a", layers=2, pool="word", site="heads")
+    assert aqstore.recompute(subset, 9, folder)["rows"] == 2
 
 
 def test_wrong_values_under_right_digests_are_named_by_row_and_layer(folder, monkeypatch, command):
