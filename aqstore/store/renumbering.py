@@ -12,7 +12,6 @@ from aqstore.store.schemas import TEXT, with_columns
 from aqstore.store.templates import (
     TEMPLATE_ID,
     WORD,
-    WORD_ID,
     Rows,
     Template,
     fitting_templates,
@@ -35,12 +34,13 @@ class Numbered:
     templates: Sequence[str] = ()  # by id, if they are known
 
 
-def renumbering(parts: Sequence[Numbered], columns: Iterable[str]) -> list[Edit]:
+def renumbering(parts: Sequence[Numbered], columns: Sequence[str]) -> list[Edit]:
     """For each part an edit, after which a word or template has one id in all of them.
 
-    Words that a part gave one id keep sharing it, and no others come to. The first part's ids stay.
+    Each of the `columns` but `template_id` numbers words. Words that a part gave one id keep
+    sharing it, and no others come to. The first part's ids stay.
     """
-    meanings = _templates(parts) if TEMPLATE_ID in (columns := set(columns)) else [{}] * len(parts)
+    meanings = _templates(parts) if TEMPLATE_ID in columns else [{}] * len(parts)
 
     def claims(key: str, at: int, table: pa.Table) -> Iterator[Claim]:
         given = plain_cells(table, key)
@@ -49,7 +49,7 @@ def renumbering(parts: Sequence[Numbered], columns: Iterable[str]) -> list[Edit]
         words = (word if word is None else str(word) for word in plain_cells(table, WORD))
         return zip(given, words, strict=True)
 
-    numberings = {key: _Numbering() for key in (WORD_ID, TEMPLATE_ID) if key in columns}
+    numberings = {key: _Numbering() for key in columns}
     for key, numbering in numberings.items():
         for at, part in enumerate(parts):
             numbering.add(part.scope, (c for table in part.rows() for c in claims(key, at, table)))

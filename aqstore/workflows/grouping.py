@@ -1,7 +1,8 @@
 """Keep each store's groups whole in a merge, and those of different stores apart.
 
 Ids mean across stores what they do to `probe --test STORE`: words, text and a group that was
-named are the same everywhere, while numbers are each store's own.
+named are the same everywhere, while numbers are each store's own. So are those of a named group
+that merely counts words.
 """
 
 from collections.abc import Hashable, Iterable, Sequence
@@ -19,7 +20,7 @@ from aqstore.store.templates import TEMPLATE_ID, WORD, WORD_ID, plain_cells
 from aqstore.workflows.inputs import Input
 
 PAIR = "pair_id"  # probing keeps pairs together, whatever the group
-COUNTERS = (PAIR, "group")
+GROUP = "group"
 
 
 def regrouped(
@@ -33,14 +34,27 @@ def regrouped(
             log.warning("The rows of %s have no %s, so each is a group.", listing(lacking), asked)
     else:
         _require_one_grouping(inputs, named or _usual_group(columns))
-    parts = [
-        Numbered(each.rows, each.text_column, _scope(each.manifest, WORD_ID, TEMPLATE_ID))
-        for each in inputs
-    ]
-    edits = [renumbering(parts, columns)]
-    shared = {asked, *targets, None if named == PAIR else named}
-    edits += [_apart(inputs, key) for key in COUNTERS if key in columns - shared]
-    return [each.edited(*own) for each, *own in zip(inputs, *edits, strict=True)], named
+    by_word, counters = _kinds_of_id(inputs, columns, named, {asked, *targets})
+    parts = [Numbered(e.rows, e.text_column, _scope(e.manifest, *by_word)) for e in inputs]
+    edits = [renumbering(parts, by_word), *(_apart(inputs, key) for key in counters)]
+    return [each.edited(*its) for each, *its in zip(inputs, *edits, strict=True)], named
+
+
+def _kinds_of_id(
+    inputs: Sequence[Input], columns: set[str], named: str | None, shared: set[str | None]
+) -> tuple[list[str], list[str]]:
+    """The columns that number words or templates, and those that each store counts for itself."""
+    by_word = [key for key in (WORD_ID, TEMPLATE_ID) if key in columns]
+    counters = [PAIR] * (PAIR in columns - shared)
+    # Beside another group, `group` is more likely a class than an id.
+    key = named or (WORD_ID if WORD_ID in columns else GROUP)
+    if key in columns - {*shared, *by_word, PAIR, WORD}:
+        if _numbers_words(inputs, key, singly=bool(named)):
+            log.info("Giving each word one %s. To keep the numbers, give --group %s.", key, key)
+            by_word.append(key)
+        elif not named:
+            counters.append(key)
+    return by_word, counters
 
 
 def _remembered_group(inputs: Sequence[Input]) -> str | None:
@@ -67,6 +81,23 @@ def _require_one_grouping(inputs: Sequence[Input], group: str | None) -> None:
             f"The stores group their rows by different columns: {listing(said)}. Name one with "
             "--group. `aqstore label` can add it to the stores that lack it."
         )
+
+
+def _numbers_words(inputs: Sequence[Input], key: str, singly: bool) -> bool:
+    """Whether in each store a word has one number in the column, and `singly` a number one word."""
+    for each in inputs:
+        numbers: dict[object, int] = {}
+        for table in each.rows() if key in each.manifest.columns else ():
+            for word, number in zip(plain_cells(table, WORD), plain_cells(table, key), strict=True):
+                if number is None:
+                    continue
+                if word is None or isinstance(number, str):
+                    return False
+                if numbers.setdefault(word, number) != number:
+                    return False
+        if singly and len(set(numbers.values())) < len(numbers):
+            return False
+    return True
 
 
 def _scope(manifest: Manifest, *columns: str) -> Hashable:

@@ -53,7 +53,7 @@ def test_ids_and_their_meanings_are_one_to_one(lexicons):
     # With a word that no template has, the texts leave no doubt of them.
     frames = [lexicon([*words, "zz"], templates) for words, templates in lexicons]
     parts = [Numbered(lambda f=f: [as_table(f)], "text", n) for n, f in enumerate(frames)]
-    edits = renumbering(parts, frames[0].columns)
+    edits = renumbering(parts, ["word_id", "template_id"])
     rows = pd.concat(
         edit(as_table(frame)).to_pandas().assign(template=[own[n] for n in frame["template_id"]])
         for edit, frame, (_, own) in zip(edits, frames, lexicons, strict=True)
@@ -99,6 +99,26 @@ def test_a_named_group_or_a_target_keeps_its_values(merged):
     assert store.rows.to_dict("list") == {k: v * 2 for k, v in rows.items()} | {
         "pair_id": [0, 0, 1, 1]
     }
+
+
+def test_beside_word_ids_group_is_a_column_like_any_other(merged):
+    frames = (
+        lexicon(words, TEMPLATES[:1]).assign(group=[0, 1]) for words in (["x", "y"], ["z", "x"])
+    )
+    assert merged(*frames).rows["group"].tolist() == [0, 1, 0, 1]
+
+
+def test_a_group_that_numbers_words_goes_by_them(merged):
+    def ids(key, first, second, remembered, **options):
+        frames = {"word": list("abc"), key: first}, {"word": list("dce"), key: second}
+        store = merged(*frames, remembered=[{"group": remembered}] * 2, **options)
+        return store.rows[key].tolist()
+
+    assert ids("item", [0, 1, 2], [0, 1, 2], "item") == [0, 1, 2, 3, 2, 4]
+    assert ids("item", [5, 1, 7], [3, 7, 0], "item") == [5, 1, 7, 3, 7, 0]
+    assert ids("item", [0, 1, 2], [0, 1, 2], "item", group="item") == [0, 1, 2, 0, 1, 2]
+    assert ids("group", [0, 0, 1], [0, 0, 1], None) == [0, 0, 1, 1, 1, 2]
+    assert ids("group", [0, 0, 1], [0, 0, 1], "group") == [0, 0, 1, 0, 0, 1]
 
 
 def test_selections_of_one_store_keep_its_pairs():
