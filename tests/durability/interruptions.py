@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 import tiny_models as tiny
 import torch
+from tqdm.auto import tqdm
 
 import aqstore
 
@@ -29,6 +30,7 @@ def started(work):
 
     def run():
         torch.set_num_threads(1)  # the parent's pool of threads is not inherited
+        tqdm.set_lock(threading.RLock())  # killed with the shared one, it would hang the parent
         try:
             theirs.send(work())
         except Exception as error:
