@@ -11,7 +11,7 @@ CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write("\n".join(map(printable, self.format(record).split("\n"))), file=sys.stderr)
+        tqdm.write(printable_lines(self.format(record)), file=sys.stderr)
 
 
 log = logging.getLogger("aqstore")
@@ -43,3 +43,7 @@ def byte_size(count: float) -> str:
 def printable(text: str) -> str:
     """Names may come from a stranger's store, and must not steer the terminal."""
     return CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))

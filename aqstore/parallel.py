@@ -1,12 +1,16 @@
 """Work that waits on disks and networks, on threads."""
 
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_thread = threading.local()  # in a pool, the events that end it and the pools around it
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
@@ -14,7 +18,8 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T], threads: int) ->
     if threads <= 1:
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(threads)
+    ends = (threading.Event(), *getattr(_thread, "ends", ()))
+    pool = ThreadPoolExecutor(threads, initializer=setattr, initargs=(_thread, "ends", ends))
     try:
         ahead: deque[Future[R]] = deque()
         for item in items:
@@ -24,8 +29,19 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T], threads: int) ->
         while ahead:
             yield ahead.popleft().result()
     finally:
+        ends[0].set()
         pool.shutdown(cancel_futures=True)
 
 
 def for_each(function: Callable[[T], object], items: Iterable[T], threads: int) -> None:
     deque(in_parallel(function, items, threads), maxlen=0)
+
+
+def sleep(seconds: float) -> None:
+    """Which ends at once if no one waits for this thread's work any more, as after Ctrl-C."""
+    until = time.monotonic() + seconds
+    while not any(end.is_set() for end in getattr(_thread, "ends", ())):
+        if (left := until - time.monotonic()) <= 0:
+            return
+        time.sleep(min(left, 0.1))
+    raise CancelledError

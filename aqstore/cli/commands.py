@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is instant."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -17,7 +18,16 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly when a pager or `head` stops reading
         except (AqstoreError, OSError) as error:
-            raise click.ClickException(str(error)) from error
+            from aqstore.console import printable_lines
+
+            raise click.ClickException(printable_lines(str(error))) from error
+
+
+def _show(value: Any, printer: Callable[[Any], None], as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(value))
+    else:
+        printer(value)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -94,25 +104,21 @@ def probe(as_json: bool, **options: Any) -> None:
     """Score a linear probe on each layer of STORE, by default the newest."""
     from aqstore.cli.tables import print_scores
 
-    results = aqstore.probe(**flags.given(options))
-    if as_json:
-        click.echo(json.dumps(results.records))
-    else:
-        print_scores(results.records)
+    _show(aqstore.probe(**flags.given(options)).records, print_scores, as_json)
 
 
 @main.command()
 @click.argument("store")
 @flags.as_json
 def info(store: str, as_json: bool) -> None:
-    """Say what STORE holds and where it came from."""
-    from aqstore.cli.tables import print_info
+    """Say what STORE holds and where it came from. Of a probe run's folder, print its scores."""
+    from aqstore.cli.tables import print_info, print_scores
+    from aqstore.probing.results import names_results
 
-    summary = aqstore.info(store)
-    if as_json:
-        click.echo(json.dumps(summary))
+    if names_results(store):
+        _show(aqstore.open_results(store).records, print_scores, as_json)
     else:
-        print_info(summary)
+        _show(aqstore.info(store), print_info, as_json)
 
 
 @main.command()

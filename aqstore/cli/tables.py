@@ -6,7 +6,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from aqstore.console import byte_size
+from aqstore.console import byte_size, printable
 from aqstore.store.selection import layer_ranges
 from aqstore.store.summary import array_lines, facts
 
@@ -49,12 +49,13 @@ def print_scores(records: list[Record]) -> None:
         protocol = f"tested on {test}" if test else "cross-validated"
         if sweep[0]["select"] == "same-folds" and not test:
             protocol += " on the same folds that chose the penalty (reads high)"
-        console.print(f"\n{target} from {site}, {pool} pool: {protocol}", style="bold")
+        title = printable(f"{target} from {site}, {pool} pool: {protocol}")
+        console.print(f"\n{title}", style="bold")
         console.print(_layer_table(sweep))
         for (metric, reason), affected in _by(sweep, "metric", "reason").items():
             if reason:
                 layers = layer_ranges([record["layer"] for record in affected])
-                console.print(f"{HEADINGS[metric]}, layer {layers}: {reason}.")
+                console.print(printable(f"{HEADINGS[metric]}, layer {layers}: {reason}."))
     if records[0]["test"]:
         console.print("\n* best layer by cross-validation on the training rows.")
     else:
@@ -105,7 +106,8 @@ def print_plan(plan: dict[str, Any]) -> None:
             "disk": f"up to {about}{byte_size(plan['disk_bytes'])}, "
             f"with {byte_size(plan['free_disk_bytes'])} free",
         }
-    exists = ", which exists: a run resumes it, or is refused" * plan["store_exists"]
+    fate = "replaces it" if plan["overwrite"] else "resumes it, or is refused"
+    exists = f", which exists: a run {fate}" * plan["store_exists"]
     _print_facts(lines | {"store": plan["store"] + exists})
 
 

@@ -9,8 +9,8 @@ from aqstore.store.selection import (
     Layers,
     Names,
     Where,
-    choose_layers,
     conditions,
+    layers_by_array,
     names,
     satisfying,
 )
@@ -38,4 +38,4 @@ def choose(
         rows = rows.filter(satisfying(rows.rows, wanted))
     if not len(rows):
         raise AqstoreError("The selection has no rows. Loosen it, or --where.")
-    return rows, {array: choose_layers(layers, array.layers) for array in rows.arrays(site, pool)}
+    return rows, layers_by_array(layers, rows.arrays(site, pool))

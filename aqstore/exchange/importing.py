@@ -100,6 +100,8 @@ def from_files(
 def _paths(files: Files) -> list[Path]:
     paths: list[Path] = []
     for given in [files] if isinstance(files, str | PathLike) else files:
+        if not isinstance(given, str | PathLike):
+            raise AqstoreError("`from_files` takes paths. For an array, use `aqstore.from_arrays`.")
         path = Path(given).expanduser()
         pattern = not path.exists() and WILDCARD.search(str(path))
         if not (found := matching(path)[1] if pattern else [path]) or not found[0].is_file():

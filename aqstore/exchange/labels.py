@@ -34,7 +34,8 @@ def read_labels(
     elif isinstance(labels, list | tuple | np.ndarray) and not any(
         isinstance(cell, dict) for cell in labels[:1]
     ):
-        labels = pd.DataFrame({name: list(labels)})
+        one_column = isinstance(labels, np.ndarray) and labels.shape[1:] == (1,)
+        labels = pd.DataFrame({name: list(np.ravel(labels) if one_column else labels)})
     suffix = File(str(labels), "").suffix if isinstance(labels, str | PathLike) else None
     if suffix == ".npy":
         return _read_npy(Path(labels).expanduser(), name, scratch)

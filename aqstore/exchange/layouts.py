@@ -14,6 +14,8 @@ from aqstore.store import limits
 from aqstore.store.selection import Layers, Names, choose_layers, comma_parts, layer_ranges, names
 
 MOST_WIDTH = 2**20  # far beyond any model, and a bound on memory
+LONE_LAYER = re.compile(r"(?<![0-9])layers?[._ -]?([0-9]{1,3})(?![0-9])", re.I)  # not 32layers_768
+NEGATIVE = re.compile(r"(?:^|[^A-Za-z0-9])-$")  # the text before a number: layer_-1, not layer-1
 FLAT: tuple[str, ...] = ("row", "feature")
 BY_LAYER, BY_ROW = ("layer", "row", "feature"), ("row", "layer", "feature")
 
@@ -63,12 +65,13 @@ def find_activations(tensors: Sequence[Tensor], key: str | None, source: str) ->
 def _numbers_in_names(tensors: Sequence[Tensor]) -> list[int] | None:
     """The one number that differs between the names. A lone name must call it a layer."""
     if len(tensors) == 1:
-        found = re.findall(r"layers?[._ -]?([0-9]{1,4})(?![0-9])", tensors[0].name, re.IGNORECASE)
+        found = LONE_LAYER.findall(tensors[0].name)
         return [int(found[0])] if len(found) == 1 else None
     parts = [re.split(r"([0-9]{1,9})", tensor.name) for tensor in tensors]
     if len({tuple(part[::2]) for part in parts}) > 1:
         return None
-    places = zip(*(map(int, part[1::2]) for part in parts), strict=True)
+    signs = [-1 if NEGATIVE.search(before) else 1 for before in parts[0][:-1:2]]
+    places = zip(*(np.multiply(signs, [*map(int, p[1::2])]).tolist() for p in parts), strict=True)
     varying = [list(numbers) for numbers in places if len(set(numbers)) > 1]
     return varying[0] if len(varying) == 1 and len(set(varying[0])) == len(tensors) else None
 
@@ -140,6 +143,11 @@ def arrange(tensors: Sequence[Tensor], axes: tuple[str, ...], layers: Layers | N
             "with --key."
         )
     named = _numbers_in_names(tensors) if depth == len(tensors) else None
+    if named and min(named) < 0 and layers is None:
+        raise AqstoreError(
+            f"{listing(tensor.name for tensor in tensors)} count layers from the end. Give their "
+            "numbers from the start, in ascending order, with --layers."
+        )
     if named:
         tensors = [tensors[at] for at in np.argsort(named)]
     numbers = tuple(sorted(named or range(depth))) if layers is None else _given(layers, depth)

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from aqstore.console import log
 from aqstore.exchange.notes import POSITION
+from aqstore.store.categories import Forgetting
 from aqstore.store.files import ROWS
 from aqstore.store.reader import Store
 from aqstore.store.schemas import conform, joint_schema
@@ -47,8 +48,10 @@ class RowTables:
                 span = slice(start, start + TOKENS_AT_ONCE)
                 yield positions[span], self._tokens[span]
         else:
+            forget = Forgetting(self.store)
             for part in np.split(positions, np.flatnonzero(np.diff(positions // size)) + 1):
-                yield part, self.store.tables.read(ROWS, int(part[0]) // size).take(part % size)
+                table = self.store.tables.read(ROWS, int(part[0]) // size)
+                yield part, forget(table.take(part % size))
 
 
 def _decoded(field: pa.Field) -> pa.Field:

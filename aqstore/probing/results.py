@@ -15,7 +15,7 @@ from safetensors.numpy import load
 from aqstore.errors import AqstoreError, listing
 from aqstore.store.manifest import Manifest
 from aqstore.store.places import is_url
-from aqstore.store.sent_runs import SentRun
+from aqstore.store.sent_runs import ADDRESS, SentRun
 
 if TYPE_CHECKING:
     from sklearn.pipeline import Pipeline
@@ -123,6 +123,11 @@ def read_run(folder: Path, sent: SentRun | None = None) -> dict[str, Any] | None
     except (OSError, ValueError):
         return None
     return run if isinstance(run, dict) and run.get("format") == FORMAT else None
+
+
+def names_results(address: str) -> bool:
+    """Whether this is the address of a probe run, and not of a store."""
+    return bool(ADDRESS.fullmatch(address) or read_run(Path(address).expanduser()))
 
 
 def open_results(results: str | PathLike[str]) -> Results:

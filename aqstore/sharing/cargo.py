@@ -51,6 +51,14 @@ class Cargo:
             if not overwrite:
                 raise already_there(place)
             return self
+        if (held.targets, held.group) != (
+            self.manifest.targets,
+            self.manifest.group,
+        ) and not overwrite:
+            raise AqstoreError(
+                f"{place} has this store with other default targets or another group, which decide "
+                "what `aqstore probe` prints. Give --overwrite to replace them."
+            )
         other = [name for name, files in held.results.items() if ours.get(name, files) != files]
         if other and not overwrite:
             raise AqstoreError(

@@ -1,5 +1,6 @@
 """`push` and `pull`: one way of copying, with a selection and a destination."""
 
+import shutil
 import tempfile
 from collections.abc import Sequence
 from os import PathLike
@@ -8,17 +9,19 @@ from typing import TYPE_CHECKING
 
 from aqstore.console import log
 from aqstore.errors import AqstoreError
+from aqstore.sharing import to_zip
 from aqstore.sharing.cargo import Cargo
 from aqstore.sharing.destination import Destination
 from aqstore.sharing.subsets import Subset
 from aqstore.sharing.to_folder import copy_to_folder
 from aqstore.sharing.to_server import copy_to_server
-from aqstore.sharing.to_zip import copy_to_zip
 from aqstore.store.files import RESULTS
+from aqstore.store.layout import explaining_full_disk
 from aqstore.store.manifest import Manifest
 from aqstore.store.opening import STORES
 from aqstore.store.places import Archive, Folder, Place, locate
 from aqstore.store.reader import Store, open_store
+from aqstore.store.replacing import already_there
 from aqstore.store.selection import Layers, Names, Where
 
 if TYPE_CHECKING:
@@ -89,27 +92,44 @@ def _server(place: Place, public: bool) -> Destination | None:
 def _copy(
     subset: Subset, to: Place | Destination, overwrite: bool, runs: Sequence["Run"] = ()
 ) -> None:
+    place = to.place if isinstance(to, Destination) else to
     if runs and not subset.is_whole:
         raise AqstoreError("Results go with the whole store, whose rows they number. Push that.")
-    with tempfile.TemporaryDirectory(prefix="aqstore-") as scratch:
+    with explaining_full_disk(place), tempfile.TemporaryDirectory(prefix="aqstore-") as scratch:
         cargo = Cargo(subset.store.manifest, subset.store.place)
         if runs:
             from aqstore.sharing.runs import with_runs
 
             cargo = with_runs(cargo, runs, Path(scratch))
-        if not subset.is_whole and not isinstance(to, Folder):
-            subset.write(part := Path(scratch, "part"), overwrite=False)
-            cargo = Cargo(Manifest.load(part), Folder(part))
-        match to:
-            case Folder() if not subset.is_whole:
-                subset.write(to.folder, overwrite)
-            case Folder():
-                copy_to_folder(cargo, to.folder, overwrite)
-            case Archive():
-                copy_to_zip(cargo, to, overwrite)
-            case Destination():
-                copy_to_server(cargo, to, overwrite)
-    place = to.place if isinstance(to, Destination) else to
+        if subset.is_whole:
+            _deliver(cargo, to, overwrite)
+        else:
+            _deliver_part(subset, to, overwrite, Path(scratch))
     log.info("Store: %s", place)
     for run in cargo.manifest.results if subset.is_whole else ():
         log.info("Results: %s", place.label(f"{RESULTS}/{run}"))
+
+
+def _deliver(cargo: Cargo, to: Place | Destination, overwrite: bool) -> None:
+    match to:
+        case Folder():
+            copy_to_folder(cargo, to.folder, overwrite)
+        case Archive():
+            to_zip.copy_to_zip(cargo, to, overwrite)
+        case Destination():
+            copy_to_server(cargo, to, overwrite)
+
+
+def _deliver_part(subset: Subset, to: Place | Destination, overwrite: bool, scratch: Path) -> None:
+    """A part is made in a folder. It comes out the same each time, so its push can resume."""
+    if isinstance(to, Folder):
+        subset.write(to.folder, overwrite)
+        return
+    part = scratch / "part"
+    if isinstance(to, Archive):
+        if to.file.exists() and not subset.matches(to_zip.held_manifest(to)) and not overwrite:
+            raise already_there(to)
+        part = to_zip.scratch_beside(to, ".part")
+    subset.write(part, overwrite=True)
+    _deliver(Cargo(Manifest.load(part), Folder(part)), to, overwrite)
+    shutil.rmtree(part)

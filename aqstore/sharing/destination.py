@@ -73,6 +73,3 @@ class Destination(ABC):
     def companions(self, old: Manifest | None, new: Manifest) -> dict[str, Content]:
         """Files that go with the manifest and are no part of the store."""
         return {}
-
-    def finish(self) -> None:  # noqa: B027
-        """Once the store is whole."""

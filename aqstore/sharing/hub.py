@@ -30,7 +30,7 @@ class Hub(Destination):
     furniture = frozenset({".gitattributes", CARD})
 
     def __init__(self, place: Repository, public: bool) -> None:
-        self.place, self.public, self.private = place, public, True
+        self.place, self.public = place, public
         self.repo: dict[str, Any] = {"repo_id": place.repo, "repo_type": "dataset"}
         self.branch: dict[str, Any] = self.repo | {"revision": place.revision}
 
@@ -43,21 +43,17 @@ class Hub(Destination):
 
     def prepare(self) -> None:
         self._call(lambda api: api.create_repo(**self.repo, private=not self.public, exist_ok=True))
-        self.private = bool(self._call(lambda api: api.repo_info(**self.branch)).private)
-        if not self.private and not self.public:
+        private = self._call(lambda api: api.repo_info(**self.branch)).private
+        if not private and not self.public:
             raise AqstoreError(
                 f"{self.place.repo} is public, so anyone could read the store. Give --public if "
                 "that is meant, or push to another repository."
             )
-        if self.private and self.public and (self.place.prefix or self.place.revision):
+        if private and self.public:
             raise AqstoreError(
-                f"{self.place.repo} is private, and --public would show all else that it holds. "
-                "Leave out --public, or make it public in its settings."
+                f"{self.place.repo} is private, and --public would show all that it has ever "
+                "held. Push to a new repository, or make this one public in its settings."
             )
-
-    def finish(self) -> None:
-        if self.private and self.public:
-            self._call(lambda api: api.update_repo_settings(**self.repo, private=False))
 
     def listing(self) -> dict[str, int]:
         prefix = self.place.prefix

@@ -5,22 +5,20 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from aqstore.console import byte_size, log, progress
 from aqstore.errors import AqstoreError
 from aqstore.sharing.to_folder import held_manifest
+from aqstore.store.categories import Forgetting
 from aqstore.store.files import digest
 from aqstore.store.manifest import FORMAT_VERSION, Array, Manifest
 from aqstore.store.pieces import Origin, copy_segment
-from aqstore.store.places import Folder, is_url
+from aqstore.store.places import Folder
 from aqstore.store.reader import Store
 from aqstore.store.recipe import Recipe, Source
-from aqstore.store.replacing import replacing
+from aqstore.store.replacing import replacing, require_no_other_work
 from aqstore.store.schemas import joint_schema
-from aqstore.store.selection import Layers, Names, Where, choose_layers, conditions, satisfying
+from aqstore.store.selection import Layers, Names, Where, conditions, layers_by_array, satisfying
 from aqstore.store.tokens import TokenStore
 from aqstore.store.verification import store_files
 from aqstore.store.writer import writing
@@ -45,15 +43,15 @@ class Subset:
     ) -> "Subset":
         if isinstance(store, TokenStore):
             raise AqstoreError("Tokens are copied with their prompts. Select rows, not `tokens`.")
-        arrays = store.arrays(site, pool)
-        chosen = choose_layers(layers, sorted({k for array in arrays for k in array.layers}))
-        kept = ((array, tuple(k for k in array.layers if k in chosen)) for array in arrays)
-        narrowed = tuple(array.model_copy(update={"layers": own}) for array, own in kept if own)
-        said = [str(condition) for condition in conditions(where)]
-        if len(store) < (store.manifest.rows or 0):
-            said.insert(0, f"selection {digest(store.positions.tobytes())}")
-        if where:
-            store = store.filter(satisfying(store.rows, conditions(where)))
+        kept = layers_by_array(layers, store.arrays(site, pool))
+        narrowed = tuple(array.model_copy(update={"layers": own}) for array, own in kept.items())
+        selected, wanted = len(store) != store.manifest.rows, conditions(where)
+        if wanted:
+            store = store.filter(satisfying(store.rows, wanted))
+        # What was left out may be private, so it goes unnamed.
+        said = [str(each) if each.equal else f"{each.column}!=…" for each in wanted]
+        if selected or not all(each.equal for each in wanted):
+            said.append(f"selection {digest(store.positions.tobytes())}")
         if not len(store):
             raise AqstoreError("No row meets all the conditions, so there is nothing to copy.")
         return cls(store, narrowed, tuple(said))
@@ -70,7 +68,7 @@ class Subset:
     def plan(self) -> Manifest:
         old, place = self.store.manifest, self.store.place
         source = Source(
-            address=str(place) if is_url(place.path) else place.name,
+            address=place.public_name,
             digest=old.digest,
             dataset=old.provenance.dataset,
             rows=len(self.store),
@@ -117,15 +115,20 @@ class Subset:
 
     def write(self, folder: Path, overwrite: bool) -> None:
         """Make the store at `folder`, or resume, or mend it."""
-        plan, origin = self.plan, Origin(self.store.place, self.store.manifest, self._forget)
-        if again := self._is(held := held_manifest(folder)):
+        plan, origin = (
+            self.plan,
+            Origin(self.store.place, self.store.manifest, Forgetting(self.store)),
+        )
+        if again := self.matches(held := held_manifest(folder)):
             place = Folder(folder)
             if held and not any(file.fault(place) for file in store_files(place, held)):
                 log.info("%s has this part of the store already, and it is whole.", folder)
                 return
+        job = [plan.digest, plan.targets, plan.group]
+        if again and not overwrite:
+            require_no_other_work(folder, job)
         whole = sum(seal.size for seal in origin.manifest.seals.values())
-        # Only a recipe lets a writer resume.
-        with replacing(folder, overwrite or again, job=plan.recipe and plan.digest) as staged:
+        with replacing(folder, overwrite or again, job=job) as staged:
             log.info(
                 f"Fetching about {byte_size(self.bytes_to_fetch())} of the store's "
                 f"{byte_size(whole)}, for {len(self.store):,} of its {len(origin):,} rows."
@@ -142,25 +145,7 @@ class Subset:
                         copy_segment(pieces, schema, staged, plan, number, prompts)
                         bar.update(len(positions))
 
-    @cached_property
-    def _categories(self) -> dict[str, pa.Array]:
-        rows = pd.DataFrame() if self.has_every_row else self.store.rows.select_dtypes("category")
-        return {
-            str(name): pa.array(cells.cat.remove_unused_categories().cat.categories)
-            for name, cells in rows.items()
-        }
-
-    def _forget(self, rows: pa.Table) -> pa.Table:
-        """A column of categories would still name the values of rows that were left out."""
-        for number, column in enumerate(rows.schema):
-            if column.name in self._categories and pa.types.is_dictionary(kind := column.type):
-                used = self._categories[column.name].cast(kind.value_type)
-                codes = pc.index_in(rows[number].cast(kind.value_type), used).combine_chunks()
-                cells = pa.DictionaryArray.from_arrays(codes, used, ordered=kind.ordered)
-                rows = rows.set_column(number, column.name, cells)
-        return rows
-
-    def _is(self, held: Manifest | None) -> bool:
+    def matches(self, held: Manifest | None) -> bool:
         """Whether a store is this subset, with nothing added since."""
         fields = ("rows", "arrays", "sources", "labels", "appended")
         same = held and all(getattr(held, name) == getattr(self.plan, name) for name in fields)

@@ -10,7 +10,7 @@ from aqstore.sharing.cargo import THREADS, Cargo, size
 from aqstore.store.layout import require_space
 from aqstore.store.manifest import Manifest
 from aqstore.store.places import Folder
-from aqstore.store.replacing import holds_store, replacing
+from aqstore.store.replacing import holds_store, replacing, require_no_other_work
 from aqstore.store.verification import Sealed
 
 
@@ -28,7 +28,8 @@ def copy_to_folder(cargo: Cargo, folder: Path, overwrite: bool) -> None:
 
         lacking = zip(cargo.files, in_parallel(lacks, cargo.files, THREADS), strict=True)
         wanted, total = [file for file, lacked in lacking if lacked], size(cargo.files)
-        if not (wanted or any(staged.iterdir())) and held_manifest(folder) == cargo.manifest:
+        untouched = not (overwrite or wanted or any(staged.iterdir()))
+        if untouched and held_manifest(folder) == cargo.manifest:
             log.info("%s has this store already, and it is whole.", folder)
             return
         require_space(folder, size(wanted))
@@ -41,7 +42,10 @@ def copy_to_folder(cargo: Cargo, folder: Path, overwrite: bool) -> None:
 def _bound(cargo: Cargo, folder: Path, overwrite: bool) -> Cargo:
     if not holds_store(folder):
         return cargo
-    return cargo.bound_for(Folder(folder), held_manifest(folder), overwrite)
+    bound = cargo.bound_for(Folder(folder), held_manifest(folder), overwrite)
+    if not overwrite:
+        require_no_other_work(folder, cargo.identity)
+    return bound
 
 
 def held_manifest(folder: Path) -> Manifest | None:

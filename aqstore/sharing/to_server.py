@@ -26,6 +26,7 @@ PLAN = f"{INCOMING}/plan.json"
 class Plan(Frozen, frozen=True):
     cargo: str
     files: list[FileName]
+    mending: bool = False
 
 
 def copy_to_server(cargo: Cargo, server: Destination, overwrite: bool) -> None:
@@ -50,14 +51,14 @@ def copy_to_server(cargo: Cargo, server: Destination, overwrite: bool) -> None:
         for file in cargo.files
     }
     # Only a store's sizes can be seen from here, so mending an altered file means sending them all.
-    afresh = overwrite and old == new and plan is None
+    afresh = overwrite and old == new and (plan is None or plan.mending)
     known = {} if afresh else there if resuming else {n: there.get(n) for n in held}
     wanted = [file for file in cargo.files if known.get(names[file.name]) != file.seal.size]
     if wanted or old != new:
         if not resuming:
             # Or a push that resumes would take them for its own.
             server.delete([name for name in names if name in there and name not in held])
-            plan = Plan(cargo=cargo.identity, files=sorted({*held, *names}))
+            plan = Plan(cargo=cargo.identity, files=sorted({*held, *names}), mending=afresh)
             server.put({PLAN: plan.model_dump_json().encode()})
         _send(cargo, wanted, names, server)
         there = _arrived(cargo, names, server, plan)
@@ -65,7 +66,6 @@ def copy_to_server(cargo: Cargo, server: Destination, overwrite: bool) -> None:
         _settle(server, new, plan, there)
     else:
         log.info("%s has this store already.", server.place)
-    server.finish()
 
 
 def _held_manifest(server: Destination, there: dict[str, int]) -> Manifest | None:

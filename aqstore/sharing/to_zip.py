@@ -7,27 +7,27 @@ from pathlib import Path
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from aqstore.console import log, progress
-from aqstore.errors import DamagedStoreError
+from aqstore.errors import AqstoreError, DamagedStoreError
 from aqstore.sharing.cargo import Cargo, batches, size
 from aqstore.store.files import MANIFEST, sync_folders, write_sealed
 from aqstore.store.journal import INCOMING, owning
 from aqstore.store.layout import require_space
 from aqstore.store.manifest import Manifest
 from aqstore.store.places import Archive
-from aqstore.store.replacing import not_ours
 
 COMMENT = b"An aqstore store: `aqstore info` describes it, and `aqstore pull` unpacks it."
 BATCH_FILES, BATCH_BYTES = 4096, 2**29  # the most that an interruption costs
 
 
 def copy_to_zip(cargo: Cargo, place: Archive, overwrite: bool) -> None:
+    place = Archive(place.file.resolve())  # or a link would be replaced, and not its file
     if place.file.exists():
-        held = _held_manifest(place)
+        held = held_manifest(place)
         cargo = cargo.bound_for(place, held, overwrite)
         if held == cargo.manifest and not any(file.fault(place) for file in cargo.files):
             log.info("%s has this store already, and it is whole.", place)
             return
-    scratch = place.file.with_name(f".{place.name}{INCOMING}")
+    scratch = scratch_beside(place)
     with owning(scratch):
         draft = _Draft(scratch, cargo.identity)
         packed = draft.resume()
@@ -49,14 +49,25 @@ def copy_to_zip(cargo: Cargo, place: Archive, overwrite: bool) -> None:
     shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _held_manifest(place: Archive) -> Manifest | None:
-    """A zip file that a person made may hold more than a store, so it is never replaced."""
+def held_manifest(place: Archive) -> Manifest | None:
+    """A zip file that a person made or added to holds more than a store, and is never replaced."""
     with suppress(BadZipFile), ZipFile(place.file) as archive:
         if archive.comment == COMMENT:
-            with suppress(DamagedStoreError):
-                return Manifest.load(place)
-            return None
-    raise not_ours(place)
+            try:
+                held = Manifest.load(place)
+            except DamagedStoreError:
+                return None
+            if set(archive.namelist()) <= {MANIFEST, *held.seals}:
+                return held
+    raise AqstoreError(
+        f"{place} is not just a store that aqstore packed, and aqstore replaces only what it made. "
+        "Choose another name, or delete it if it is a broken copy."
+    )
+
+
+def scratch_beside(place: Archive, purpose: str = INCOMING) -> Path:
+    """On the disk that the zip file is bound for, where a repeated command finds it."""
+    return place.file.with_name(f".{place.name}{purpose}")
 
 
 def _entry(name: str, size: int = 0) -> ZipInfo:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
@@ -88,3 +88,12 @@ def commit(root: Path, name: str, text: str) -> None:
     """Write the small file that makes others count: a segment's record, or the manifest."""
     write_sealed(root / name, text.encode())
     sync_folders(root, [name])
+
+
+def remove(root: Path, names: Iterable[str | Path]) -> None:
+    """Files under `root`, and the folders that they leave empty."""
+    for name in map(Path, names):
+        (root / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            for parent in name.parents[:-1]:
+                (root / parent).rmdir()

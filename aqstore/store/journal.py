@@ -9,13 +9,13 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from aqstore.errors import AqstoreError
-from aqstore.store.files import MANIFEST, damaged, sync_folders
+from aqstore.store.files import MANIFEST, damaged, remove, sync_folders
 
 LOCK = ".lock"
 PENDING = ".pending"  # replacements for the store's files
@@ -83,11 +83,7 @@ def _remove_obsolete(folder: Path) -> None:
         raise damaged(listed, "is not a list of files") from None
     if any(name.anchor or ".." in name.parts for name in names):
         raise damaged(listed, "names files outside the store")
-    for name in names:
-        (folder / name).unlink(missing_ok=True)
-        for parent in name.parents[:-1]:
-            with suppress(OSError):  # until it is empty
-                (folder / parent).rmdir()
+    remove(folder, names)
     listed.unlink()
 
 

@@ -67,7 +67,7 @@ class DiskFullError(AqstoreError, OSError):
 
 
 @contextmanager
-def explaining_full_disk(folder: Path) -> Iterator[None]:
+def explaining_full_disk(folder: object) -> Iterator[None]:
     try:
         yield
     except OSError as error:

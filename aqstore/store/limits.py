@@ -12,9 +12,14 @@ TRUSTED_LINES = 2**22  # beyond these, shards must bear the count out before any
 BEST_LZ4_RATIO = 300  # it cannot pass 255
 
 
-def is_bomb(unpacked: int, packed: int) -> bool:
+def is_bomb(unpacked: int, packed: int, small: int = 2**26) -> bool:
     """Zarr's metadata deflates a hundredfold and more, but is small."""
-    return unpacked > 2**26 + 100 * packed
+    return unpacked > small + 100 * packed
+
+
+def is_crowded(text: bytes) -> bool:
+    """Whether JSON has more values than a manifest of its size. Each takes memory to parse."""
+    return sum(map(text.count, b",{[")) > 2**21 + len(text) // 16
 
 
 def absurd(label: object, claim: str) -> AqstoreError:

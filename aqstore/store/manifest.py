@@ -10,6 +10,7 @@ from pydantic import Field, PositiveInt, ValidationError
 from aqstore.errors import AqstoreError
 from aqstore.store.claims import false_claims
 from aqstore.store.files import MANIFEST, RESULTS, Frozen, Seal, commit, damaged, digest_of
+from aqstore.store.limits import absurd, is_crowded
 from aqstore.store.places import Place, locate
 from aqstore.store.recipe import Labels, Part, Provenance, Recipe, Source
 
@@ -151,6 +152,8 @@ class Manifest(Frozen, frozen=True):
 
     @classmethod
     def parse(cls, content: bytes, place: Place) -> "Manifest":
+        if is_crowded(content):
+            raise absurd(place.label(MANIFEST), "has millions of tiny values")
         try:
             fields = json.loads(content)
         except (ValueError, RecursionError) as error:

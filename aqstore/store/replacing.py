@@ -4,12 +4,20 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from aqstore.errors import AqstoreError
-from aqstore.store.files import MANIFEST, RESULTS, TABLES, digest_of, sync_folders, write_sealed
+from aqstore.store.files import (
+    MANIFEST,
+    RESULTS,
+    ROWS,
+    digest_of,
+    sync_folders,
+    table_file,
+    write_sealed,
+)
 from aqstore.store.journal import (
     INCOMING,
     LOCK,
@@ -22,8 +30,9 @@ from aqstore.store.journal import (
 )
 from aqstore.store.layout import explaining_full_disk
 from aqstore.store.limits import MANIFEST_BYTES
-from aqstore.store.manifest import RAGGED, Manifest
+from aqstore.store.manifest import Manifest
 from aqstore.store.segment_writer import RECORDS
+from aqstore.store.strays import files_under, store_folders, strays
 
 OUR_MANIFEST = re.compile(rb'"format":\s*"aqstore"')  # not parsed, as it may be damaged
 LEFTOVERS = {LOCK, INCOMING, PENDING, f"{MANIFEST}.partial"}  # of a start that was interrupted
@@ -34,8 +43,9 @@ def holds_store(folder: Path) -> bool:
     settle(folder)
     if (folder / MANIFEST).is_file():
         with (folder / MANIFEST).open("rb") as file:
-            if OUR_MANIFEST.search(file.read(MANIFEST_BYTES)):
-                return True
+            ours = OUR_MANIFEST.search(file.read(MANIFEST_BYTES))
+        if ours or (folder / table_file(ROWS, 0)).is_file():  # if the manifest is ruined
+            return True
     elif not folder.is_file() and {path.name for path in folder.glob("*")} <= LEFTOVERS:
         return False
     raise not_ours(folder)
@@ -83,6 +93,16 @@ def claiming(folder: Path, overwrite: bool = True) -> Iterator[None]:
     os.utime(folder)  # so that it is the newest store
 
 
+def require_no_other_work(folder: Path, job: object) -> None:
+    """Even mending a store discards what was staged in it, which may have taken hours."""
+    staged = {*folder.glob(f"{INCOMING}/*/{RECORDS}"), *folder.glob(f"{STAGING}/{MANIFEST}")}
+    if (folder / MANIFEST).exists() and staged - {incoming_folder(folder, job) / RECORDS}:
+        raise AqstoreError(
+            f"An append or a replacement of {folder} is unfinished. Repeat that command, or give "
+            "--overwrite to discard its work."
+        )
+
+
 def incoming_folder(folder: Path, job: object) -> Path:
     return folder / INCOMING / digest_of(job)
 
@@ -92,7 +112,9 @@ def incoming(folder: Path, job: object = None) -> Iterator[Path]:
     """`replacing`, for one who has claimed the folder already."""
     staged = incoming_folder(folder, job)
     for other in (folder / INCOMING).glob("*"):
-        if other != staged or job is None:
+        if other.is_file():  # a server's, copied in the middle of a push
+            other.unlink()
+        elif other != staged or job is None:
             shutil.rmtree(other)
     try:
         staged.mkdir(parents=True, exist_ok=True)
@@ -110,33 +132,19 @@ def _commit(folder: Path, staged: Path) -> None:
     new = Manifest.load(staged)
     if not new.finished:
         raise ValueError("the staged store is not finished")
-    sealed = new.seals
-    for name in set(_files(staged, [""])) - {MANIFEST, *sealed}:
+    for name in set(files_under(staged)) - {MANIFEST, *new.seals}:
         (staged / name).unlink()
-    obsolete = [name for name in _files(folder, _own_folders(folder, new)) if name not in sealed]
-    write_sealed(staged / OBSOLETE, json.dumps(obsolete).encode())
-    sync_folders(staged, _files(staged, [""]))
+    write_sealed(staged / OBSOLETE, json.dumps(_obsolete(folder, new)).encode())
+    sync_folders(staged, files_under(staged))
     staged.replace(folder / PENDING)  # which commits it, as its manifest is the journal
     sync_folders(folder, [PENDING])
     complete(folder)
 
 
-def _own_folders(folder: Path, new: Manifest) -> set[str]:
-    """Where the old store's files lie. What people put beside them, such as notes, is kept."""
+def _obsolete(folder: Path, new: Manifest) -> list[str]:
     if not (folder / MANIFEST).exists():
-        return set()
-    manifests = [new]
+        return []
+    folders = {RECORDS, STAGING, RESULTS, *store_folders(new)}
     with suppress(AqstoreError):  # a damaged store can be replaced too
-        manifests.append(Manifest.load(folder))
-    return {RECORDS, STAGING, RESULTS}.union(*map(store_folders, manifests))
-
-
-def store_folders(manifest: Manifest) -> set[str]:
-    """The folders in which Zarr, or aqstore, would take a stray file for part of the store."""
-    arrays = (array.name for array in manifest.arrays)
-    return {RAGGED, *TABLES, *arrays, *(name.partition("/")[0] for name in manifest.files)}
-
-
-def _files(root: Path, folders: Iterable[str]) -> list[str]:
-    found = (path for top in folders for path in (root / top).rglob("*") if not path.is_dir())
-    return [path.relative_to(root).as_posix() for path in found]
+        folders |= store_folders(Manifest.load(folder))
+    return strays(folder, folders, new)

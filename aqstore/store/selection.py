@@ -61,6 +61,13 @@ def choose_layers(given: Layers | None, available: Sequence[int]) -> tuple[int, 
     return tuple(sorted(chosen))
 
 
+def layers_by_array(given: Layers | None, arrays: Sequence[Array]) -> dict[Array, tuple[int, ...]]:
+    """The arrays that have any of these layers, each with those that it has."""
+    chosen = choose_layers(given, sorted({layer for array in arrays for layer in array.layers}))
+    kept = {array: tuple(layer for layer in array.layers if layer in chosen) for array in arrays}
+    return {array: layers for array, layers in kept.items() if layers}
+
+
 def layer_ranges(layers: Sequence[int]) -> str:
     """The inverse of `choose_layers`."""
     runs = np.split(np.array(layers), np.flatnonzero(np.diff(layers) != 1) + 1)

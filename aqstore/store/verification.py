@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from os import PathLike
 
 from aqstore.console import progress
-from aqstore.errors import DamagedStoreError
+from aqstore.errors import AqstoreError, DamagedStoreError
 from aqstore.parallel import in_parallel
 from aqstore.store.files import Seal
 from aqstore.store.manifest import Manifest, Segment
 from aqstore.store.places import Place
+from aqstore.store.places.failures import RefusedError
 from aqstore.store.reader import open_store
 from aqstore.store.shards import Shard
 
@@ -65,9 +66,16 @@ def verify(store: str | PathLike[str]) -> int:
     opened = open_store(store)
     place = opened.place
     faults: list[str] = []
+
+    def check(file: Sealed) -> AqstoreError | None:
+        try:
+            return file.fault(place)
+        except RefusedError as refusal:
+            return refusal
+
     files = store_files(place, opened.manifest)
     with progress("Verifying", sum(file.seal.size for file in files), "B") as bar:
-        found = in_parallel(lambda file: file.fault(place), files, max(4, place.threads))
+        found = in_parallel(check, files, max(4, place.threads))
         for file, fault in zip(files, found, strict=True):
             faults += fault.args if fault else ()
             bar.update(file.seal.size)

@@ -1,6 +1,5 @@
 """Own a store while its segments are written, so that any interruption can be resumed."""
 
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from pathlib import Path
 from aqstore.console import log
 from aqstore.errors import AqstoreError, DamagedStoreError, listing
 from aqstore.store import layout
-from aqstore.store.files import sync_folders, write_sealed
+from aqstore.store.files import remove, sync_folders, write_sealed
 from aqstore.store.manifest import FORMAT_VERSION, MANIFEST, Manifest, Recipe, Segment
 from aqstore.store.repairing import (
     keep_records,
@@ -18,13 +17,14 @@ from aqstore.store.repairing import (
     sound,
     whole_segments,
 )
-from aqstore.store.replacing import claiming, holds_store, store_folders
+from aqstore.store.replacing import claiming, holds_store
 from aqstore.store.segment_writer import (
     ANEW,
     RECORDS,
     other_length,
     read_records,
 )
+from aqstore.store.strays import store_folders, strays
 from aqstore.store.tables import Tables
 from aqstore.store.verification import plain_files
 from aqstore.store.zarr_view import ZarrView
@@ -87,7 +87,8 @@ def drafting(
 ) -> Iterator[Draft]:
     """`writing`, under the lock. `shared` says that other processes write segments too."""
     folder.mkdir(exist_ok=True)
-    if stored := existing_manifest(folder):
+    # A copy of other stores' rows is known by its sources, even if it has no recipe.
+    if (stored := existing_manifest(folder)) and not (plan.sources and stored == plan):
         require_recipe(folder, stored, plan.recipe)
     manifest = (stored or plan).model_copy(update={"targets": plan.targets, "group": plan.group})
     whole = whole_segments(folder, manifest) if stored else {}
@@ -152,11 +153,4 @@ def _finish(folder: Path, manifest: Manifest) -> None:
 
 def _prune(folder: Path, manifest: Manifest) -> None:
     """Remove what earlier runs left in the store's own folders, where Zarr would read it."""
-    sealed = manifest.seals
-    for top in store_folders(manifest):
-        for parent, _, names in os.walk(folder / top, topdown=False):
-            for path in (Path(parent, name) for name in names):
-                if path.relative_to(folder).as_posix() not in sealed:
-                    path.unlink()
-            if not any(Path(parent).iterdir()):
-                Path(parent).rmdir()
+    remove(folder, strays(folder, store_folders(manifest), manifest))

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from aqstore.errors import AqstoreError
+from aqstore.store.categories import Forgetting
 from aqstore.store.files import ROWS
 from aqstore.store.manifest import Array, Manifest
 from aqstore.store.pieces import Origin, Piece
-from aqstore.store.places import is_url
 from aqstore.store.reader import Store, open_store
 from aqstore.store.recipe import Recipe, Source
 from aqstore.store.renumbering import Edit
@@ -62,7 +62,7 @@ class Input:
     def source(self) -> Source:
         place, manifest = self.store.place, self.manifest
         return Source(
-            address=str(place) if is_url(place.path) else place.name,
+            address=place.public_name,
             digest=manifest.digest,
             dataset=manifest.provenance.dataset,
             rows=len(self.store),
@@ -114,7 +114,7 @@ def open_inputs(stores: Sequence[str | PathLike[str]]) -> list[Input]:
     if len(set(names)) < len(names):
         names = [f"{name} (store {number})" for number, name in enumerate(names, start=1)]
     inputs = [
-        Input(store, name, store.manifest.text_column)
+        Input(store, name, store.manifest.text_column, (Forgetting(store),))
         for store, name in zip(opened, names, strict=True)
     ]
     _require_one_method(inputs)

@@ -57,8 +57,7 @@ def merge(
         _require_comparable(inputs, schema, {*(targets or USUAL_TARGETS), group})
         plan = _plan(inputs, schema).model_copy(update={"targets": targets, "group": group})
         _report(inputs, plan)
-        # Only a recipe lets a writer resume.
-        with incoming(folder, plan.recipe and [plan.digest, asked, group, targets]) as staged:
+        with incoming(folder, [plan.digest, asked, group, targets, _taken(inputs)]) as staged:
             _copy(edited, schema, plan, staged)
     log.info(f"Store: {folder}, with {plan.rows:,} rows.")
     return open_store(folder)
@@ -137,11 +136,16 @@ def _plan(inputs: Sequence[Input], schema: pa.Schema) -> Manifest:
     )
 
 
+def _taken(inputs: Sequence[Input]) -> str:
+    """Identifies the rows."""
+    return digest_of([(e.manifest.digest, digest(e.store.positions.tobytes())) for e in inputs])
+
+
 def _recipe(inputs: Sequence[Input], schema: pa.Schema) -> Recipe | None:
     """It names the columns that every source has, which rows that are appended must have too."""
     if not (recipes := [each.recipe for each in inputs if each.recipe]):
         return None
-    taken = digest_of([(e.manifest.digest, digest(e.store.positions.tobytes())) for e in inputs])
+    taken = _taken(inputs)
     common = [name for name in schema.names if all(name in each.given_columns for each in inputs)]
     fields = {"prompts": MERGED + taken, "columns": dict.fromkeys(common, taken)}
     return reduce(Recipe.truncating_as, recipes).model_copy(update=fields)

@@ -258,3 +258,19 @@ def test_only_a_store_is_replaced_and_only_if_asked():
     Path("mine/notes").touch()
     with pytest.raises(AqstoreError, match="not a store"):
         aqstore.from_files("a.npy", Y, "mine", overwrite=True)
+
+
+def test_layers_that_count_from_the_end_keep_their_order():
+    layers = {f"layer_{n}": np.full((4, 2), n, np.float32) for n in (-1, -2, -3)}
+    np.savez("acts.npz", **layers)
+    with pytest.raises(AqstoreError, match="from the end"):
+        aqstore.from_files("acts.npz", [0, 1, 0, 1])
+    store = aqstore.from_files("acts.npz", np.array([[0], [1], [0], [1]]), layers="10-12")
+    assert [store.activations(layer).compute()[0, 0] for layer in (10, 11, 12)] == [-3, -2, -1]
+    assert store.rows["label"].tolist() == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize(("name", "layer"), [("32layers_768", 0), ("gpt2-layer-7", 7)])
+def test_a_lone_files_name_gives_a_layer_only_where_it_means_one(name, layer):
+    np.save(name, np.ones((4, 2), np.float32))
+    assert aqstore.from_files(f"{name}.npy", [0, 1, 0, 1]).arrays()[0].layers == (layer,)

@@ -25,7 +25,7 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append(self.path)
         self.fault = self.server.fault(self.route)
         if isinstance(self.fault, int):
-            return self.send(self.fault, b"<html>Something else</html>")
+            return self.send(self.fault, b"<html>Something else</html>", **self.server.headers)
         if self.fault == "hang up":
             self.close_connection = True
             return None
@@ -70,7 +70,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.ranges, self.fault = ranges, lambda path: None
-        self.requests, self.sent = [], []
+        self.requests, self.sent, self.headers = [], [], {}
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -159,11 +159,6 @@ class Hub(Server):
         request.send(
             200, {"id": "", "sha": repository.sha(revision), "private": repository.private}
         )
-
-    def settings(self, request, repository, revision, rest):
-        asked = json.loads(request.body)
-        repository.private = asked.get("private") or asked.get("visibility") == "private"
-        request.send(200, {})
 
     def resolve(self, request, repository, revision, name):
         content = repository.at(revision).get(name)

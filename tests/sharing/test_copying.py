@@ -3,6 +3,7 @@
 import getpass
 import json
 import shutil
+import zipfile
 from pathlib import Path
 
 import made_stores as made
@@ -81,7 +82,7 @@ def test_what_is_not_a_store_is_never_replaced(store, target, name):
 
 @but_zip
 def test_notes_beside_a_store_outlive_it(store, target):
-    aqstore.push(made.extract(made.prompts(20)), target.address)
+    aqstore.push(made.extract(made.prompts(20, notes="a column of that name")), target.address)
     target.put("notes/today.txt", b"mine")
     aqstore.push(store, target.address, overwrite=True)
     assert target.files() == made.contents(store) | {"notes/today.txt": b"mine"}
@@ -221,6 +222,8 @@ def test_a_disk_that_is_too_small_is_refused_first(store, monkeypatch, destinati
         (["pull", "www/s.zarr", "s3://bucket/s"], "copies to this machine"),
         (["probe", "www/s.zarr", "--out", "s3://bucket/run"], "not a URL"),
         (["export", "www/s.zarr", "--out", "s3://bucket/s.npy"], "not a URL"),
+        (["push", "www/s.zarr", "s3:/bucket/s"], "neither a path nor a URL"),
+        (["push", "www/s.zarr", "me@host:s"], "neither a path nor a URL"),
         (["pull", "absent.zip"], "no such file"),
         (["pull", "http://"], "malformed"),
         (["pull", "www/s.zarr", "--layers", "7"], "no layer 7"),
@@ -244,7 +247,62 @@ def test_the_commands(store, bucket):
     scores = run("probe", "www/s.zarr", "--json", "--out", "run").stdout
     run("push", "www/s.zarr", url, "--results", "run")
     assert run("probe", url, "--json").stdout == scores
+    assert run("info", f"{url}/_results/run", "--json").stdout == scores
+    assert run("info", f"{url}/_results/run").stdout == run("info", "run").stdout != ""
     assert "_results/run" in run("pull", url, "whole.zarr").stderr
     assert "Fetching about" in run("pull", url, "--layers", "1-2", "--where", "tier=0,4").stderr
     assert f"{url}: 24 rows (tier=0,4)" in run("info", f"stores/{bucket.name}").stdout
     assert {record["layer"] for record in json.loads(run("probe", "--json").stdout)} == {1, 2}
+
+
+def test_a_copy_keeps_its_group_unless_it_is_overwritten(store, values):
+    grouped = aqstore.from_arrays(values, store.rows, "grouped.zarr", pool="last", group="tier")
+    assert grouped.manifest.digest == store.manifest.digest
+    with pytest.raises(AqstoreError, match="another group"):
+        aqstore.push(store, "grouped.zarr")
+    assert aqstore.pull(store, "grouped.zarr", overwrite=True).manifest.group is None
+
+
+def test_notes_that_were_added_to_a_zip_are_not_lost(store):
+    aqstore.push(store, "copy.zip")
+    with zipfile.ZipFile("copy.zip", "a") as archive:
+        archive.writestr("NOTES.md", "mine")
+    with pytest.raises(AqstoreError, match="replaces only what it made"):
+        aqstore.push(store, "copy.zip", results=aqstore.probe(store, layers=0))
+
+
+def test_a_linked_zip_is_replaced_where_it_lies(store):
+    aqstore.push(made.extract(made.prompts(3)), "disk/real.zip")
+    Path("link.zip").symlink_to("disk/real.zip")
+    aqstore.push(store, "link.zip", overwrite=True)
+    assert len(aqstore.open("disk/real.zip")) == 60
+
+
+def test_a_zip_from_windows_opens(store):
+    with zipfile.ZipFile("s.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in made.contents(store).items():
+            archive.writestr(f"s.zarr/{name}".replace("/", "\\"), content)
+    assert aqstore.verify("s.zip") == aqstore.verify(store)
+
+
+def test_a_name_in_a_url_is_unescaped(store, http):
+    store.path.rename("www/my café.zarr")
+    assert aqstore.pull(f"{http.url}/my%20caf%C3%A9.zarr").name == "my café.zarr"
+
+
+def test_a_ruined_manifest_and_a_servers_leftovers_can_be_overwritten(store):
+    copy = aqstore.pull(store, "copy.zarr")
+    (copy.path / "manifest.json").write_bytes(b"")
+    (copy.path / ".incoming").mkdir()
+    (copy.path / ".incoming/plan.json").touch()
+    assert made.contents(aqstore.pull(store, "copy.zarr", overwrite=True)) == made.contents(store)
+
+
+def test_mending_does_not_discard_an_unfinished_append():
+    store = made.extract(made.prompts(9))
+    copy = aqstore.pull(store, "copy.zarr")
+    staged = made.extract(made.prompts(12, 9), staging(copy.path))
+    with pytest.raises(AqstoreError, match="unfinished"):
+        aqstore.pull(store, "copy.zarr")
+    assert aqstore.verify(staged)
+    assert made.contents(aqstore.pull(store, "copy.zarr", overwrite=True)) == made.contents(store)

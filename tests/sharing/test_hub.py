@@ -25,18 +25,16 @@ def test_a_repository_is_private_unless_it_is_asked_to_be_public(store, hub, mon
             aqstore.open(URL)
         with pytest.raises(AqstoreError, match="hf auth login"):
             aqstore.push(store, "hf://datasets/lab/new")
-    aqstore.push(store, URL, public=True)
+    public = aqstore.push(store, "hf://datasets/lab/open", public=True)
     monkeypatch.setenv("HF_TOKEN", "hf_other")
-    assert aqstore.verify(URL) == aqstore.verify(store)
+    assert aqstore.verify(public) == aqstore.verify(store)
 
 
-@pytest.mark.parametrize(
-    ("private", "url", "public"), [(False, URL, False), (True, f"{URL}/gpt2", True)]
-)
-def test_nothing_becomes_public_by_accident(store, hub, private, url, public):
+@pytest.mark.parametrize("private", [False, True])
+def test_nothing_becomes_public_by_accident(store, hub, private):
     repository = hub.repositories["lab/s"] = servers.Repository(private)
     with pytest.raises(AqstoreError, match="--public"):
-        aqstore.push(store, url, public=public)
+        aqstore.push(store, URL, public=private)
     assert (len(repository.commits), repository.private) == (1, private)
 
 

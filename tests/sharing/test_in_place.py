@@ -12,6 +12,7 @@ from distributed import Client
 
 import aqstore
 from aqstore import AqstoreError, DamagedStoreError
+from aqstore.store.places import failures
 
 SHARD = "resid_last/c/1/1/0"
 MISHAPS = [500, 503, 429, "hang up", "cut", "cut with no length", "other range"]
@@ -134,10 +135,13 @@ def test_an_error_shows_no_password(url, http):
     assert "secret" not in str(caught.value)
 
 
-def test_s3_names_what_is_wrong(store, bucket):
+def test_s3_names_what_is_wrong(store, bucket, monkeypatch):
     with pytest.raises(AqstoreError, match="no bucket 'absent'"):
         aqstore.push(store, "s3://absent/s.zarr")
     with pytest.raises(AqstoreError, match=r"no manifest\.json"):
+        aqstore.open(f"s3://{bucket.name}/s.zarr")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "127.0.0.1:9000")
+    with pytest.raises(AqstoreError, match="Invalid endpoint"):
         aqstore.open(f"s3://{bucket.name}/s.zarr")
 
 
@@ -175,3 +179,34 @@ def test_a_url_can_be_a_test_set(store, store_of, url, values):
     training = store_of(-values, score=values[1, :, 0])
     remote = aqstore.probe(training, test=f"{url}?key=value")
     assert remote.records == aqstore.probe(training, test=store, out="local").records
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "pause"),
+    [
+        (503, {"Retry-After": "40"}, 41),
+        (429, {"RateLimit": '"resolvers";r=0;t=55'}, 56),
+        (500, {"RateLimit": '"resolvers";r=90;t=55'}, 0),
+    ],
+)
+def test_a_server_is_given_the_time_that_it_asks_for(
+    url, http, monkeypatch, status, headers, pause
+):
+    monkeypatch.setattr(failures, "sleep", (pauses := []).append)
+    http.headers, http.fault = headers, lambda path: None if pauses else status
+    assert (len(aqstore.open(url)), pauses) == (60, [pause])
+
+
+def test_one_failure_ends_the_others_waiting(url, http):
+    remote, http.headers = aqstore.open(url), {"Retry-After": "500"}
+    http.fault = lambda path: 403 if path.endswith("resid_last/c/0/0/0") else 503
+    with pytest.raises(AqstoreError, match="refused"):
+        aqstore.pull(remote, "copy.zarr")
+    assert max(Counter(http.requests).values()) == 1
+
+
+def test_verify_lists_every_file_that_is_refused(url, http):
+    http.fault = lambda path: 403 if "_rows" in path else None
+    with pytest.raises(DamagedStoreError) as caught:
+        aqstore.verify(url)
+    assert len(caught.value.args) == 4

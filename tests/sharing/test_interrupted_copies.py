@@ -4,11 +4,13 @@ import itertools
 import os
 import shutil
 import signal
+import threading
 from pathlib import Path
 
 import made_stores as made
 import numpy as np
 import pytest
+from tqdm.auto import tqdm
 
 import aqstore
 from aqstore import AqstoreError
@@ -116,6 +118,7 @@ def test_of_two_pushes_at_once_only_one_commits(stores, target, monkeypatch):
 def killed_at(step, action):
     """Whether a forked process was killed, just before that many changes to the disk."""
     if not (child := os.fork()):
+        tqdm.set_lock(threading.RLock())  # killed with the shared one, it would hang the parent
         steps = itertools.count()
 
         def dying(change):
@@ -168,15 +171,27 @@ def test_a_pull_resumes_and_fetches_nothing_twice(store, http, monkeypatch, out)
     assert not [path for path in http.requests if "resid_last/c" in path]
 
 
-def test_a_subset_resumes(http, monkeypatch):
+@pytest.mark.parametrize("out", ["part.zarr", "part.zip"])
+def test_a_subset_resumes(store, values, http, monkeypatch, out):
     monkeypatch.setenv("AQSTORE_CACHE_SIZE", "0")
-    made.extract(made.prompts(30), "www/s.zarr")
-    options = {"source": f"{http.url}/s.zarr", "out": "part.zarr", "pool": "last"}
+    options = {"source": f"{http.url}/s.zarr", "out": out, "layers": 1}
     http.fault = lambda path: 503 if path.endswith("c/1/3/0") else None
     with pytest.raises(AqstoreError, match="Repeat the command"):
         aqstore.pull(**options)
     assert not Path("part.zarr/manifest.json").exists()
     http.fault, http.requests = lambda path: None, []
-    part = aqstore.pull(**options)
+    np.testing.assert_array_equal(aqstore.pull(**options).activations(1), values[1])
     assert {path[-3] for path in http.requests if "resid_last" in path} == {"3"}
-    np.testing.assert_array_equal(part.activations(0), made.values(part.rows["text"])[0])
+    assert {path.name for path in Path().iterdir()} == {"www", out}
+
+
+@pytest.mark.parametrize("target", ["s3"], indirect=True)
+def test_a_mend_that_was_stopped_is_not_taken_for_done(store, target, monkeypatch):
+    aqstore.push(store, target.address)
+    target.put("zarr.json", made.contents(store)["zarr.json"][::-1])
+    with monkeypatch.context() as patch:
+        stop_at(3, patch)
+        with pytest.raises(Stopped):
+            aqstore.push(store, target.address, overwrite=True)
+    aqstore.push(store, target.address, overwrite=True)
+    assert target.files() == made.contents(store)

@@ -78,6 +78,11 @@ def test_rows_that_are_left_out_leave_no_category_behind(store_of, values):
     part = aqstore.pull(store, "part.zarr", where="grade!=secret")
     assert part.rows["grade"].cat.categories.tolist() == ["low", "high"]
     assert part.rows["grade"].tolist() == ["low", "high"] * 20
+    assert "secret" not in str(aqstore.info(part))
+    exported = pd.read_parquet(aqstore.export(store, "part.parquet", where="grade!=secret"))
+    pd.testing.assert_series_equal(exported["grade"], part.rows["grade"])
+    halves = [store.select(grade="low"), store.select(grade="high")]
+    assert set(aqstore.merge(halves, "merged.zarr").rows["grade"].cat.categories) == {"low", "high"}
 
 
 def test_a_store_can_be_cut_down_where_it_lies(store, values):

@@ -85,7 +85,7 @@ def test_the_page_lists_the_results_files_and_fields(store):
     assert set(results.probe(1)) == set(files["probes/{target}/{array}/{layer}.safetensors"])
 
 
-@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("version", ["v1", "v2", "v3"])
 def test_an_archived_store_opens_whole(version):
     store = aqstore.open(ARCHIVE / version / "store.zarr")
     expected = json.loads((ARCHIVE / version / "expected.json").read_text(encoding="utf-8"))
@@ -104,7 +104,7 @@ def test_an_archived_store_opens_whole(version):
         np.testing.assert_array_equal(plain, np.float32(values))
 
 
-@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("version", ["v1", "v2", "v3"])
 def test_archived_results_open_whole(version):
     results = aqstore.open_results(ARCHIVE / version / "results")
     expected = json.loads((ARCHIVE / version / "expected.json").read_text(encoding="utf-8"))
@@ -112,3 +112,14 @@ def test_archived_results_open_whole(version):
     assert results.scores["value"].tolist() == expected["scores"]
     assert results.predictions(2)["prediction"].tolist() == expected["predictions"]
     assert results.probe(2)["coef"].tolist() == expected["coef"]
+
+
+def test_an_archived_store_keeps_its_sources_labels_and_results():
+    store = ARCHIVE / "v3/store.zarr"
+    summary, fields = aqstore.info(store), table("The manifest")
+    assert [(s["address"], s["rows"]) for s in summary["sources"]] == [("a.zarr", 8), ("b.zarr", 6)]
+    assert summary["labels"] == [{"file": "lengths.csv", "key": ["word"], "columns": ["length"]}]
+    assert set(summary["sources"][0]) == set(fields["sources"])
+    assert set(summary["labels"][0]) == set(fields["labels"]) - {"aqstore label"}
+    sent = aqstore.open_results(store / "_results/results")
+    assert sent.records == aqstore.open_results(ARCHIVE / "v3/results").records

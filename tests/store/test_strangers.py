@@ -109,8 +109,12 @@ def vast_manifest():
 
 def zip_bomb():
     with zipfile.ZipFile("s.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("manifest.json", b"[" + b"{}," * (2**25) + b"{}]")
+        archive.writestr("manifest.json", b"[" + b"{}," * 2**24 + b"{}]")
     return "s.zip"
+
+
+def crowded_manifest():
+    (FOLDER / "manifest.json").write_bytes(b"[" + b"{}," * 2**26 + b"{}]")
 
 
 def one_long_text_in_every_row():
@@ -122,7 +126,7 @@ def one_long_text_in_every_row():
 
 
 ABSURDITIES = {
-    "no real store": [vast_manifest, zip_bomb, one_long_text_in_every_row],
+    "no real store": [vast_manifest, crowded_manifest, zip_bomb, one_long_text_in_every_row],
     "should have": [lambda: forge(many_rows)],
     "not aqstore's": [lambda: (FOLDER / "manifest.json").write_text("[" * 10**6) and None],
 }

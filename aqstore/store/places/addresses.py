@@ -12,6 +12,7 @@ from aqstore.store.places.base import Place
 from aqstore.store.places.local import Archive, Folder
 
 URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
+MISTYPED = re.compile(r"(s3|hf|https?):|[\w.-]+@[\w.-]+:")  # as `Path` leaves a URL, or as for scp
 HUB_PAGE = re.compile(r"https://huggingface\.co/(datasets/[\w.-]+/[\w.-]+)/?")
 
 
@@ -29,6 +30,11 @@ def locate(given: str | PathLike[str] | Place) -> Place:
     if is_url(address):
         return _remote(address)
     path = Path(address).expanduser().absolute()
+    if MISTYPED.match(address) and not path.exists():
+        raise AqstoreError(
+            f"{address} is neither a path nor a URL that aqstore reads. Write a URL as text, "
+            "like s3://bucket/store.zarr, or put ./ before a path."
+        )
     return Archive(path) if path.suffix.lower() == ".zip" and not path.is_dir() else Folder(path)
 
 

@@ -47,6 +47,11 @@ class Place(ABC):
     def name(self) -> str:
         return Path(self.path).name
 
+    @property
+    def public_name(self) -> str:
+        """What another store may record of this one: a path could name its owner."""
+        return self.name if isinstance(self.path, Path) else self.path
+
     def label(self, name: str) -> str:
         """A file's name for a message."""
         return f"{self}/{name}"

@@ -37,21 +37,16 @@ class Cache:
     def put(self, key: str, content: IO[bytes]) -> None:
         """Keep a copy if there is room. A cache that cannot be written only costs time."""
         size = content.seek(0, os.SEEK_END)
-        with suppress(OSError):
-            if size <= self.limit and self._make_room(size):
+        with self._lock, suppress(OSError):
+            if self._room < size <= self.limit:
+                self._room = self._sweep(size)
+            if size <= self._room:
+                self._room -= size
                 content.seek(0)
                 descriptor, partial = tempfile.mkstemp(prefix=f"{key}.", dir=self.folder)
                 with os.fdopen(descriptor, "wb") as file:
                     shutil.copyfileobj(content, file)
                 Path(partial).replace(self.folder / key)
-
-    def _make_room(self, size: int) -> bool:
-        with self._lock:
-            if self._room < size:
-                self._room = self._sweep(size)
-            if fits := size <= self._room:
-                self._room -= size
-            return fits
 
     def _sweep(self, size: int) -> int:
         """Free a tenth of the bound at a time, so that other processes' entries are soon seen."""

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
-from urllib.parse import SplitResult, urlsplit
+from pathlib import Path
+from urllib.parse import SplitResult, unquote, urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter
@@ -37,6 +38,10 @@ class Server(Remote):
     def path(self) -> str:
         return self.url._replace(netloc=self.url.netloc.rpartition("@")[2], query="").geturl()
 
+    @property
+    def name(self) -> str:
+        return Path(unquote(self.path)).name
+
     def get(self, name: str, byte_range: str | None = None) -> AbstractContextManager[Reply]:
         url = self.url._replace(path=f"{self.url.path}/{name}").geturl()
         return request(url, {}, byte_range, self.label(name), ACCESS)
@@ -52,7 +57,7 @@ def request(
         with _session(os.getpid()).get(url, headers=headers, stream=True, timeout=TIMEOUT) as reply:
             status, said = reply.status_code, reply.headers
             if status not in (200, 206):
-                raise failure(label, status, access, said.get("Retry-After", ""))
+                raise failure(label, status, access, said)
             length = "" if "Content-Encoding" in said else said.get("Content-Length", "")
             yield Reply.of(
                 reply.iter_content(BLOCK_BYTES),

@@ -68,11 +68,11 @@ class Repository(Remote):
                 f"{self} does not exist, or you do not have access to it. {ACCESS}"
             ) from None
         except errors.HfHubHTTPError as error:
-            status, pause = error.response.status_code, error.response.headers.get("Retry-After")
+            status = error.response.status_code
             access = f"{error.server_message or ''} {ACCESS}".strip()
             if status in (400, 404, 409, 413, 422):
                 raise AqstoreError(f"The Hub refused {self}: {error.server_message}") from None
-            raise failure(str(self), status, access, pause or "") from None
+            raise failure(str(self), status, access, error.response.headers) from None
         except errors.HTTPError as error:
             raise PassingError(f"the connection failed ({type(error).__name__})") from None
         except (errors.HFValidationError, errors.OfflineModeIsEnabled) as error:

@@ -12,7 +12,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from aqstore.errors import AqstoreError
 from aqstore.store.files import MANIFEST, Seal, damaged
-from aqstore.store.journal import INCOMING, settle
+from aqstore.store.journal import INCOMING, LOCK, settle
 from aqstore.store.limits import absurd, is_bomb
 from aqstore.store.places.base import Place, Read, read_spans, wrong_size
 
@@ -33,7 +33,7 @@ class Folder(Place):
         if (path := self.folder / MANIFEST).is_file():
             self.require_manifest_size(path.stat().st_size)
             return path.read_bytes()
-        if (self.folder / INCOMING).exists():
+        if (self.folder / INCOMING).exists() or (self.folder / LOCK).exists():
             raise AqstoreError(f"{self} is unfinished. Repeat the command that was making it.")
         cause = f"it has no {MANIFEST}" if self.folder.exists() else "there is no such folder"
         raise self.not_a_store(f"{cause}. `aqstore extract` makes one")
@@ -64,6 +64,8 @@ class Archive(Place):
             raise self.not_a_store("there is no such file")
         with self._entry(MANIFEST) as (archive, entry):
             self.require_manifest_size(entry.file_size)
+            if is_bomb(entry.file_size, entry.compress_size, small=2**20):
+                raise absurd(self.label(MANIFEST), f"would unpack to {entry.file_size:,} bytes")
             with archive.open(entry) as file:
                 return file.read(entry.file_size)
 
@@ -87,8 +89,8 @@ class Archive(Place):
     def _entry(self, name: str) -> Iterator[tuple[ZipFile, ZipInfo]]:
         found = self.file.stat()
         try:
-            archive, root = _opened(self, (found.st_mtime_ns, found.st_size), os.getpid())
-            if not (entry := archive.NameToInfo.get(root + name)):
+            archive, entries = _opened(self, (found.st_mtime_ns, found.st_size), os.getpid())
+            if not (entry := entries.get(name)):
                 raise damaged(self.label(name), "is missing")
             if entry.compress_type not in (ZIP_STORED, ZIP_DEFLATED) or entry.flag_bits & 1:
                 raise AqstoreError(f"{self} is encrypted, or packed in a rare way. Unpack it.")
@@ -100,12 +102,15 @@ class Archive(Place):
 
 
 @lru_cache(maxsize=4)
-def _opened(place: Archive, version: object, process: int) -> tuple[ZipFile, str]:
+def _opened(place: Archive, version: object, process: int) -> tuple[ZipFile, dict[str, ZipInfo]]:
     """By process, as a forked one would share the file's position."""
     archive = ZipFile(place.file)
-    names = [name for name in archive.namelist() if name.rpartition("/")[2] == MANIFEST]
+    # Windows PowerShell writes backslashes.
+    entries = {entry.filename.replace("\\", "/"): entry for entry in archive.infolist()}
+    names = [name for name in entries if name.rpartition("/")[2] == MANIFEST]
     names = [MANIFEST] if MANIFEST in names else [name for name in names if "/." not in name]
     if len(names) != 1:
         archive.close()
         raise place.not_a_store(f"it has {len(names) or 'no'} files named {MANIFEST}")
-    return archive, names[0].removesuffix(MANIFEST)
+    root = names[0].removesuffix(MANIFEST)
+    return archive, {n.removeprefix(root): e for n, e in entries.items() if n.startswith(root)}

@@ -68,7 +68,7 @@ class Bucket(Remote):
             raise failure(label, 408 if status == 400 else status, ACCESS) from None
         except DROPPED as error:
             raise PassingError(f"the connection failed ({type(error).__name__})") from None
-        except boto.BotoCoreError as error:
+        except (boto.BotoCoreError, ValueError) as error:  # which is a malformed endpoint
             raise AqstoreError(f"Cannot reach {label}: {error}") from None
 
 
