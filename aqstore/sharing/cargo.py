@@ -9,7 +9,7 @@ from pathlib import Path
 
 from aqstore.errors import AqstoreError, listing
 from aqstore.parallel import in_parallel
-from aqstore.store.files import RESULTS, Seal, digest_of, durable
+from aqstore.store.files import RESULTS, Seal, digest_of
 from aqstore.store.manifest import Manifest
 from aqstore.store.places import Folder, Place
 from aqstore.store.replacing import already_there
@@ -81,10 +81,12 @@ class Cargo:
         return self.run_homes.get(run, self.source) if top == RESULTS else self.source
 
     def copy(self, file: Sealed, folder: Path) -> Path:
-        """A checked copy, under its own name."""
-        with durable(folder / file.name) as out:
+        """A copy of checked bytes, under its own name. It is not synced, and may be cut short."""
+        (path := folder / file.name).parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        with path.open("xb") as out:
             out.writelines(file.blocks(self.home(file)))
-        return folder / file.name
+        return path
 
     @contextmanager
     def on_disk(self, files: Sequence[Sealed]) -> Iterator[list[Path]]:

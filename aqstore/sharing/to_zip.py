@@ -1,6 +1,5 @@
 """Copy a store into one zip file. Shards are compressed already, so entries are only stored."""
 
-import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +8,7 @@ from zipfile import BadZipFile, ZipFile, ZipInfo
 from aqstore.console import log, progress
 from aqstore.errors import AqstoreError, DamagedStoreError
 from aqstore.sharing.cargo import Cargo, batches, size
-from aqstore.store.files import MANIFEST, sync_folders, write_sealed
+from aqstore.store.files import MANIFEST, sync, sync_folders, write_sealed
 from aqstore.store.journal import INCOMING, owning
 from aqstore.store.layout import require_space
 from aqstore.store.manifest import Manifest
@@ -99,13 +98,12 @@ class _Draft:
             return set(archive.namelist())
 
     def checkpoint(self, offset: int) -> None:
-        with self.path.open("r+b") as file:
-            os.fsync(file.fileno())
+        sync(self.path)
+        with self.path.open("rb") as file:
             file.seek(offset)
             write_sealed(self.saved, self.mark + f"{offset}\n".encode() + file.read())
 
     def publish(self, file: Path) -> None:
-        with self.path.open("r+b") as draft:
-            os.fsync(draft.fileno())
+        sync(self.path)
         self.path.replace(file)
         sync_folders(file.parent, [file.name])

@@ -74,14 +74,20 @@ def write_sealed(path: Path, content: bytes) -> Seal:
 
 def sync_folders(root: Path, names: Iterable[str]) -> None:
     """Make the names of files under `root` survive a power cut, as their bytes already do."""
-    if os.name != "posix":
-        return
-    for folder in {folder for name in names for folder in Path(name).parents}:
-        descriptor = os.open(root / folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    folders: set[str] = set()
+    for name in names:
+        while (name := os.path.dirname(name)) not in folders:  # noqa: PTH120 (which is slow)
+            folders.add(name)
+    for folder in folders if os.name == "posix" else ():
+        sync(root / folder, os.O_RDONLY)
+
+
+def sync(path: Path, mode: int = os.O_RDWR) -> None:
+    descriptor = os.open(path, mode)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def commit(root: Path, name: str, text: str) -> None:

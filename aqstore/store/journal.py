@@ -61,16 +61,22 @@ def complete(folder: Path) -> None:
     pending = folder / PENDING
     if (journal := pending / MANIFEST).exists():
         _remove_obsolete(folder)
-        paths = [path for path in pending.rglob("*") if path.is_file() and path != journal]
-        names = [path.relative_to(pending).as_posix() for path in paths]
-        for name in names:
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (pending / name).replace(folder / name)
-        sync_folders(folder, names)
+        names = [path.name for path in pending.iterdir() if path != journal]
+        sync_folders(folder, [moved for name in names for moved in _move(name, pending, folder)])
         shutil.rmtree(folder / STAGING, ignore_errors=True)
         journal.replace(folder / MANIFEST)
         sync_folders(folder, [MANIFEST])
     shutil.rmtree(pending, ignore_errors=True)
+
+
+def _move(name: str, source: Path, target: Path) -> Iterator[str]:
+    """Rename files into place, and a folder at once where there is none. Yields what it renamed."""
+    if (source / name).is_dir() and (target / name).is_dir():
+        for inner in list((source / name).iterdir()):
+            yield from _move(f"{name}/{inner.name}", source, target)
+    else:
+        (source / name).replace(target / name)
+        yield name
 
 
 def _remove_obsolete(folder: Path) -> None:

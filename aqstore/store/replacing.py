@@ -13,10 +13,11 @@ from aqstore.store.files import (
     MANIFEST,
     RESULTS,
     ROWS,
+    commit,
     digest_of,
+    remove,
     sync_folders,
     table_file,
-    write_sealed,
 )
 from aqstore.store.journal import (
     INCOMING,
@@ -132,10 +133,10 @@ def _commit(folder: Path, staged: Path) -> None:
     new = Manifest.load(staged)
     if not new.finished:
         raise ValueError("the staged store is not finished")
-    for name in set(files_under(staged)) - {MANIFEST, *new.seals}:
-        (staged / name).unlink()
-    write_sealed(staged / OBSOLETE, json.dumps(_obsolete(folder, new)).encode())
-    sync_folders(staged, files_under(staged))
+    names = files_under(staged)
+    sync_folders(staged, names)
+    remove(staged, set(names) - {MANIFEST, *new.seals})
+    commit(staged, OBSOLETE, json.dumps(_obsolete(folder, new)))
     staged.replace(folder / PENDING)  # which commits it, as its manifest is the journal
     sync_folders(folder, [PENDING])
     complete(folder)

@@ -1,5 +1,6 @@
 """What earlier writers left in a store. Files that people put there are never taken for that."""
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -20,8 +21,13 @@ def store_folders(manifest: Manifest) -> set[str]:
 
 
 def files_under(root: Path, folders: Iterable[str] = ("",)) -> list[str]:
-    found = (path for top in folders for path in (root / top).rglob("*") if not path.is_dir())
-    return [path.relative_to(root).as_posix() for path in found]
+    return [
+        f"{inside}/{name}".removeprefix("./")
+        for top in folders
+        for parent, _, names in os.walk(root / top)
+        if names and (inside := Path(parent).relative_to(root).as_posix())
+        for name in names
+    ]
 
 
 def strays(root: Path, folders: Iterable[str], manifest: Manifest) -> list[str]:
