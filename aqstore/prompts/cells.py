@@ -13,6 +13,7 @@ TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0":
 INTEGER = r"[+-]?(?:0|[1-9][0-9]*)"  # no leading zeros: 007 is a name
 NUMBER = rf"(?:{INTEGER}(?:\.[0-9]*)?|[+-]?\.[0-9]+)(?:e[+-]?[0-9]+)?|[+-]?inf"
 THOUSANDS = r"[+-]?[1-9][0-9]{0,2},[0-9]{3}"  # or a decimal comma: there is no telling
+POINTED_THOUSANDS = THOUSANDS.replace(",[", r"\.[")
 
 
 @dataclass
@@ -25,6 +26,8 @@ class Cells:
     truths: bool = True
     spellings: set[str] = field(default_factory=set)  # a few of them
     gaps: bool = False
+    commas: bool = False
+    grouped: bool = False  # such as 1.200, which beside decimal commas may be a thousand or more
 
     def update(self, cells: pd.Series, separator: str) -> None:
         if not (self.numbers or self.truths):
@@ -37,6 +40,10 @@ class Cells:
             long = map(int, words[words.str.len() > 18])
             self.fit_64_bits &= all(-(2**63) <= number < 2**63 for number in long)
         self.numbers = self.integers or (self.numbers and bool(words.str.fullmatch(NUMBER).all()))
+        if self.numbers and not self.integers and separator == ";":
+            self.commas |= bool(cells.str.contains(",", regex=False).any())
+            self.grouped |= bool(cells.str.strip().str.fullmatch(POINTED_THOUSANDS).any())
+            self.numbers = not (self.commas and self.grouped)
         self.truths = self.truths and bool(words.isin(TRUTH).all())
         if len(self.spellings) < 64:
             self.spellings.update(cells.unique()[:64] if self.truths else cells[:1])

@@ -35,9 +35,10 @@ def read_delimited(file: File, text_column: str | None, limit: int) -> Iterator[
     below = islice(file.lines(), header, None)
     unquoted = separator == "\t" and _is_unquoted(islice(below, max(limit, QUOTING_LINES)))
     quoting: Any = csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL
-    reader = csv.reader(
-        chain(top[header:], lines), delimiter=separator, quoting=quoting, strict=True
-    )
+    later = readings[separator][header][1:]
+    spaced = bool(later) and all(name.startswith(" ") for name in later)  # as in `a, b, c`
+    rules: dict[str, Any] = {"delimiter": separator, "quoting": quoting, "skipinitialspace": spaced}
+    reader = csv.reader(chain(top[header:], lines), strict=True, **rules)
     rows = _filled_rows(reader, header, file.name)
     _, names, _ = next(rows, (0, (), 0))
     for places, batch in batches(rows, limit):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from aqstore.console import log
 from aqstore.errors import AqstoreError, listing
@@ -55,16 +56,24 @@ def cross(lexicon: pd.DataFrame, templates: Sequence[str], source: str) -> pd.Da
     return pd.DataFrame(made | grades).join(others)
 
 
+def tiers(score: pd.Series) -> pd.Series | None:
+    """None unless the scores are numbers from 0 to 1."""
+    if not is_numeric_dtype(score) and score.notna().any():
+        return None
+    if not (score := score.astype("float64")).dropna().between(0, 1).all():
+        return None
+    tier = pd.Series(np.digitize(score, TIER_EDGES), index=score.index)
+    return tier.astype("Int64").mask(score.isna()) if score.hasnans else tier
+
+
 def _with_tiers(lexicon: pd.DataFrame, source: str) -> pd.DataFrame:
-    score = lexicon["score"].astype("float64")
-    if not score.dropna().between(0, 1).all():
+    if (tier := tiers(score := lexicon["score"])) is None:
         log.warning(
             f"{source}: scores run from {score.min():g} to {score.max():g}, so no tiers were made. "
             "For tiers, rescale the scores to 0..1 or add a 'tier' column."
         )
         return lexicon
-    tier = pd.Series(np.digitize(score, TIER_EDGES), index=score.index)
-    return lexicon.assign(tier=tier.astype("Int64").mask(score.isna()) if score.hasnans else tier)
+    return lexicon.assign(tier=tier)
 
 
 def _once_each(lexicon: pd.DataFrame, source: str) -> pd.DataFrame:

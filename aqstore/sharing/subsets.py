@@ -15,10 +15,11 @@ from aqstore.store.manifest import FORMAT_VERSION, Array, Manifest
 from aqstore.store.pieces import Origin, copy_segment
 from aqstore.store.places import Folder
 from aqstore.store.reader import Store
-from aqstore.store.recipe import Recipe, Source
+from aqstore.store.recipe import Recipe
 from aqstore.store.replacing import replacing, require_no_other_work
 from aqstore.store.schemas import joint_schema
 from aqstore.store.selection import Layers, Names, Where, conditions, layers_by_array, satisfying
+from aqstore.store.sources import source_of
 from aqstore.store.tokens import TokenStore
 from aqstore.store.verification import store_files
 from aqstore.store.writer import writing
@@ -66,21 +67,14 @@ class Subset:
 
     @cached_property
     def plan(self) -> Manifest:
-        old, place = self.store.manifest, self.store.place
-        source = Source(
-            address=place.public_name,
-            digest=old.digest,
-            dataset=old.provenance.dataset,
-            rows=len(self.store),
-            where=self.where,
-        )
+        old = self.store.manifest
         fields = {
             "version": FORMAT_VERSION,
             "rows": len(self.store),
             "arrays": self.arrays,
             "recipe": old.recipe and self._recipe(old.recipe),
             "appended": (),
-            "sources": (source,),
+            "sources": (source_of(self.store, self.where),),
         }
         unwritten = {"finished": False, "segments": (), "files": {}, "results": {}}
         return old.model_copy(update=fields | unwritten)

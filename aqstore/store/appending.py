@@ -72,10 +72,18 @@ def require_appendable(
 def generated_ids(
     stored: Manifest, columns: Sequence[str], templates: Sequence[str]
 ) -> tuple[str, ...]:
-    """The ids that new rows take from the store: a lexicon's, or their words' if they have none."""
+    """The ids that new rows take from the store: a lexicon's, absent ones, and a merge's."""
+    ids = (WORD_ID, TEMPLATE_ID) if WORD in columns else ()
+    if others := [name for name in stored.renumbered if name in columns and name not in ids]:
+        raise AqstoreError(
+            f"A merge changed the store's {listing(others)}, so that of the new rows would mean "
+            "something else. Extract them into a store of their own, and merge that."
+        )
     if templates:
-        return WORD_ID, TEMPLATE_ID
-    return (WORD_ID,) * (WORD_ID in stored.columns and WORD in columns and WORD_ID not in columns)
+        return ids
+    lacking = WORD_ID in stored.columns and WORD_ID not in columns
+    changed = set(stored.renumbered).intersection(columns)
+    return tuple(name for name in ids if name in changed or (name == WORD_ID and lacking))
 
 
 def append(folder: Path, staged: str | PathLike[str], templates: Sequence[str] = ()) -> None:

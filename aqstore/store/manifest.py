@@ -87,6 +87,7 @@ class Manifest(Frozen, frozen=True):
     provenance: Provenance
     appended: tuple[Part, ...] = ()
     sources: tuple[Source, ...] = ()
+    renumbered: tuple[str, ...] = ()
     labels: tuple[Labels, ...] = ()
     segments: tuple[Segment, ...] = ()
     files: dict[FileName, Seal] = Field(default_factory=dict)

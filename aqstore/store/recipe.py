@@ -81,6 +81,7 @@ class Source(Frozen, frozen=True):
 
     address: str
     digest: str
+    lineage: str
     dataset: str | None
     rows: PositiveInt
     where: tuple[str, ...] = ()

@@ -80,5 +80,10 @@ def verify(store: str | PathLike[str]) -> int:
             faults += fault.args if fault else ()
             bar.update(file.seal.size)
     if faults:
-        raise DamagedStoreError(*faults)
+        error, manifest = DamagedStoreError(*faults), opened.manifest
+        if manifest.recipe is None or manifest.appended or len(manifest.sources) > 1:
+            error.remedy = (
+                "Restore them from a copy, as `aqstore pull` does, or make the store anew."
+            )
+        raise error
     return len(files)

@@ -7,6 +7,7 @@ that merely counts words.
 
 from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
+from itertools import permutations
 
 import pyarrow as pa
 
@@ -16,6 +17,7 @@ from aqstore.probing.settings import USUAL_GROUPS
 from aqstore.store.manifest import Manifest
 from aqstore.store.renumbering import Edit, Numbered, renumbering
 from aqstore.store.schemas import with_columns
+from aqstore.store.sources import lineage
 from aqstore.store.templates import TEMPLATE_ID, WORD, WORD_ID, plain_cells
 from aqstore.workflows.inputs import Input
 
@@ -25,8 +27,8 @@ GROUP = "group"
 
 def regrouped(
     inputs: Sequence[Input], asked: str | None, targets: Iterable[str]
-) -> tuple[list[Input], str | None]:
-    """The inputs with ids that hold across all of them, and the group for the merge to remember."""
+) -> tuple[list[Input], str | None, tuple[str, ...]]:
+    """The inputs with ids that hold across them all, the group, and the ids that have changed."""
     named = asked or _remembered_group(inputs)
     columns = {name for each in inputs for name in each.manifest.columns}
     if asked:
@@ -37,7 +39,18 @@ def regrouped(
     by_word, counters = _kinds_of_id(inputs, columns, named, {asked, *targets})
     parts = [Numbered(e.rows, e.text_column, _scope(e.manifest, *by_word)) for e in inputs]
     edits = [renumbering(parts, by_word), *(_apart(inputs, key) for key in counters)]
-    return [each.edited(*its) for each, *its in zip(inputs, *edits, strict=True)], named
+    edited = [each.edited(*its) for each, *its in zip(inputs, *edits, strict=True)]
+    changed = [name for each in inputs for name in each.manifest.renumbered]
+    changed += [key for key in (*by_word, *counters) if _differs(key, inputs, edited)]
+    return edited, named, tuple(dict.fromkeys(changed))
+
+
+def _differs(key: str, inputs: Sequence[Input], edited: Sequence[Input]) -> bool:
+    before, after = (
+        (cell for each in side for table in each.rows() for cell in plain_cells(table, key))
+        for side in (inputs, edited)
+    )
+    return any(was not in (None, now) for was, now in zip(before, after, strict=True))
 
 
 def _kinds_of_id(
@@ -69,11 +82,22 @@ def _covers(each: Input, group: str) -> bool:
     return each.has_values(group) or (group == WORD_ID and each.has_values(WORD))
 
 
+def _keeps_whole(each: Input, own: str, group: str) -> bool:
+    """Whether each of a store's `own` groups would lie within one of the merge's."""
+    by = WORD if group == WORD_ID and not each.has_values(group) else group
+    homes: dict[object, object] = {}
+    for table in each.rows():
+        for theirs, ours in zip(plain_cells(table, own), plain_cells(table, by), strict=True):
+            if theirs is not None and (ours is None or homes.setdefault(theirs, ours) != ours):
+                return False
+    return True
+
+
 def _require_one_grouping(inputs: Sequence[Input], group: str | None) -> None:
     """A store's groups would be split over folds if the merge went by another column."""
     own = [each.manifest.group or _usual_group(each.manifest.columns) for each in inputs]
     if group and any(
-        theirs not in (None, PAIR, group) and (each.manifest.group or not _covers(each, group))
+        theirs and theirs not in (PAIR, group) and not _keeps_whole(each, theirs, group)
         for each, theirs in zip(inputs, own, strict=True)
     ):
         said = (f"{each.name} by {by}" for each, by in zip(inputs, own, strict=True) if by)
@@ -102,9 +126,8 @@ def _numbers_words(inputs: Sequence[Input], key: str, singly: bool) -> bool:
 
 def _scope(manifest: Manifest, *columns: str) -> Hashable:
     """Selections and subsets of one store have its ids, unless they were given others since."""
-    digest = manifest.sources[0].digest if len(manifest.sources) == 1 else manifest.digest
-    parts = tuple(part.prompts for part in manifest.appended)
-    return digest, parts, tuple(entry for entry in manifest.labels if {*columns} & {*entry.columns})
+    labels = tuple(entry for entry in manifest.labels if {*columns} & {*entry.columns})
+    return lineage(manifest), labels
 
 
 def _apart(inputs: Sequence[Input], key: str) -> list[Edit]:
@@ -119,6 +142,7 @@ def _apart(inputs: Sequence[Input], key: str) -> list[Edit]:
                 return [partial(_shifted, key, 0)] * len(inputs)
             if ids := [*ids, *ranges.get(scope, ())]:
                 ranges[scope] = min(ids), max(ids)
+    _require_one_step(inputs, key)
     shifts: dict[Hashable, int] = {}
     taken: list[tuple[int, int]] = []
     for scope, (low, high) in ranges.items():
@@ -132,6 +156,19 @@ def _apart(inputs: Sequence[Input], key: str) -> list[Edit]:
                 f"equal numbers mean the same in every store, give --group {key}."
             )
     return [partial(_shifted, key, shifts.get(scope, 0)) for scope in scopes]
+
+
+def _require_one_step(inputs: Sequence[Input], key: str) -> None:
+    """A merge does not say which of its numbers came from which store."""
+    for merge, other in permutations(inputs, 2):
+        kin = {lineage(other.manifest), *(source.lineage for source in other.manifest.sources)}
+        parts = {source.lineage for source in merge.manifest.sources}
+        apart = lineage(merge.manifest) != lineage(other.manifest)
+        if len(merge.manifest.sources) > 1 and apart and parts & kin:
+            raise AqstoreError(
+                f"{merge.name} and {other.name} have rows of one store, whose {key} could not be "
+                "kept together. Merge all the parts in one command."
+            )
 
 
 def _shifted(key: str, shift: int, table: pa.Table) -> pa.Table:

@@ -15,10 +15,11 @@ from aqstore.store.files import ROWS
 from aqstore.store.manifest import Array, Manifest
 from aqstore.store.pieces import Origin, Piece
 from aqstore.store.reader import Store, open_store
-from aqstore.store.recipe import Recipe, Source
+from aqstore.store.recipe import Recipe
 from aqstore.store.renumbering import Edit
 from aqstore.store.schemas import joint_schema
 from aqstore.store.selection import layer_ranges
+from aqstore.store.templates import WORD
 from aqstore.store.tokens import TokenStore
 
 
@@ -58,16 +59,6 @@ class Input:
         )
         return recipe.model_copy(update={"pools": pools})
 
-    @property
-    def source(self) -> Source:
-        place, manifest = self.store.place, self.manifest
-        return Source(
-            address=place.public_name,
-            digest=manifest.digest,
-            dataset=manifest.provenance.dataset,
-            rows=len(self.store),
-        )
-
     @cached_property
     def schema(self) -> pa.Schema:
         return joint_schema(self.rows)
@@ -85,8 +76,13 @@ class Input:
     def with_text_in(self, column: str | None) -> "Input":
         if (own := self.text_column) in (None, column):
             return replace(self, text_column=column)
-        renamed = self.edited(lambda table: table.rename_columns({own: column}))
-        return replace(renamed, text_column=column)
+
+        def moved(table: pa.Table) -> pa.Table:
+            renamed = table.rename_columns({own: column})
+            # Bare words are still words, by which rows are grouped and pooled.
+            return renamed.append_column(WORD, table[WORD]) if own == WORD else renamed
+
+        return replace(self.edited(moved), text_column=column)
 
     def edited(self, *edits: Edit) -> "Input":
         return replace(self, edits=(*self.edits, *edits))

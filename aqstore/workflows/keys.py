@@ -13,6 +13,8 @@ import pyarrow as pa
 
 from aqstore.errors import AqstoreError, listing
 from aqstore.probing.settings import USUAL_TARGETS
+from aqstore.prompts.columns import TEXT_NAMES
+from aqstore.store.manifest import Manifest
 from aqstore.store.templates import TEMPLATE_ID, WORD, plain_cells
 
 ROW = "row"  # a row's position, in a store that has no such column
@@ -22,20 +24,30 @@ WHOLE_NUMBER = re.compile(r"([+-]?[0-9]{1,100})(?:\.0*)?")
 Key = tuple[str | None, ...]
 
 
-def plain_key(shared: Sequence[str], text_column: str | None, source: str) -> tuple[str, ...]:
-    """Of the columns that a store and a file both have, those that plainly name the rows."""
-    if text_column in shared:
-        return (str(text_column),)
-    if WORD in shared:
-        return tuple(name for name in (WORD, TEMPLATE_ID) if name in shared)
+def plain_key(columns: Sequence[str], manifest: Manifest, source: str) -> tuple[str, ...]:
+    """Of a file's columns, those that plainly name the store's rows."""
+    shared = [name for name in columns if name in (*manifest.columns, ROW)]
+    if manifest.text_column in shared:
+        return (str(manifest.text_column),)
     others = [name for name in shared if name not in (*USUAL_TARGETS, "split")]
-    if len(found := [name for name in others if IDENTIFIER.fullmatch(name)] or others) == 1:
-        return tuple(found)
-    both = f"Both have {listing(shared)}" if shared else "They have no column in common"
-    raise AqstoreError(
-        f"Say with --key which columns join {source} to the store. {both}; the key must have the "
-        "same name in each."
-    )
+    found = [name for name in others if IDENTIFIER.fullmatch(name)]
+    if WORD in shared:
+        found = [name for name in (WORD, TEMPLATE_ID) if name in shared]
+    elif not found and {*columns}.isdisjoint(TEXT_NAMES):  # or its lines are of single prompts
+        found = others
+    if WORD not in shared and len(found) != 1:
+        both = f"Both have {listing(shared)}" if shared else "They have no column in common"
+        raise AqstoreError(
+            f"Say with --key which columns join {source} to the store. {both}; the key must have "
+            "the same name in each."
+        )
+    for name in found:
+        if name in manifest.renumbered or f"lexicon_{name}" in manifest.columns:
+            raise AqstoreError(
+                f"The store's {name} is not the one that its prompts came with. Join {source} by "
+                f"another column, or give --key {','.join(found)} if it has the store's numbers."
+            )
+    return tuple(found)
 
 
 class Join:

@@ -13,9 +13,10 @@ import pyarrow as pa
 
 from aqstore.console import log
 from aqstore.errors import AqstoreError, listing
+from aqstore.prompts.lexicon import tiers
 from aqstore.prompts.tables import read_table
 from aqstore.store.pieces import Origin
-from aqstore.store.schemas import joint_schema, with_columns
+from aqstore.store.schemas import join, joint_schema, with_columns
 from aqstore.store.selection import Names, column_name, names
 from aqstore.store.tables import as_table
 from aqstore.workflows.keys import ROW, Join, plain_key, shown
@@ -31,8 +32,7 @@ class LabelFile:
         self._stored = pd.DataFrame(columns=[*dict.fromkeys([*origin.manifest.columns, ROW])])
         self.key = tuple(column_name(self._stored, name) for name in names(key))
         if not self.key:
-            shared = [str(name) for name in self._read(source, text) if name in self._stored]
-            self.key = plain_key(shared, text, self.label)
+            self.key = plain_key([*map(str, self._read(source, text))], origin.manifest, self.label)
         # The key is read as text, since a type that fits the file need not fit the store.
         self.frame = self._read(source, *self.key, text)
         if absent := [name for name in self.key if name not in self.frame]:
@@ -41,6 +41,8 @@ class LabelFile:
             )
         if len(self.frame.columns) == len(self.key):
             raise AqstoreError(f"{self.label} has no column to set, but only the key. Add one.")
+        if "score" in self.frame and "tier" not in self.frame and self._tiers_follow_scores():
+            self.frame["tier"] = self._new_tiers()
         self.values = as_table(self.frame.drop(columns=list(self.key)))
         self.join = Join(self.key, joint_schema(self.rows), self.frame)
         self.join.match(self.rows())
@@ -54,6 +56,22 @@ class LabelFile:
             repeated = listing(frame.columns[frame.columns.duplicated()])
             raise AqstoreError(f"{self.label}: more than one column is {repeated}. Rename one.")
         return frame
+
+    def _tiers_follow_scores(self) -> bool:
+        """As a lexicon's do, which new scores would leave stale."""
+        if "score" in self.key or not {"score", "tier"} <= {*self.origin.manifest.columns}:
+            return False
+        stored = join([table.select(["score", "tier"]) for table in self.origin.rows()]).to_pandas()
+        made = tiers(stored["score"])
+        return made is not None and made.astype("string").equals(stored["tier"].astype("string"))
+
+    def _new_tiers(self) -> pd.Series:
+        if (made := tiers(self.frame["score"])) is None:
+            raise AqstoreError(
+                f"The store's tiers follow from its scores, and those of {self.label} are not "
+                "numbers from 0 to 1. Add a 'tier' column, or rename 'score'."
+            )
+        return made
 
     def _stored_name(self, name: str) -> str:
         with suppress(AqstoreError):

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from aqstore.console import log
 from aqstore.errors import AqstoreError, listing
+from aqstore.probing.settings import USUAL_GROUPS
 from aqstore.prompts.chat import is_conversation
 from aqstore.prompts.columns import SPAN_NAMES
 from aqstore.store.appending import staging, unfinished_append
@@ -76,7 +77,11 @@ def _require_changeable(labels: LabelFile, changes: dict[str, Counter], named_ke
             f"{labels.label} would change {listing(fixed)}, which says what the model was given, "
             "while the activations stayed. Check --key, leave that out, or extract again."
         )
-    ids = [n for n, count in changes.items() if IDENTIFIER.fullmatch(n) and count["replaced"]]
+    manifest = labels.origin.manifest
+    groups = {manifest.group, *USUAL_GROUPS, *manifest.renumbered}
+    ids = [
+        n for n in changes if changes[n]["replaced"] and (IDENTIFIER.fullmatch(n) or n in groups)
+    ]
     if ids and not named_key:
         raise AqstoreError(
             f"Joined by {','.join(labels.key)}, {labels.label} has other values of {listing(ids)} "

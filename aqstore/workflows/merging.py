@@ -24,10 +24,12 @@ from aqstore.store.recipe import MERGED, Provenance, Recipe
 from aqstore.store.replacing import claiming, incoming
 from aqstore.store.schemas import is_text, joint_schema
 from aqstore.store.selection import column_name
+from aqstore.store.sources import source_of
 from aqstore.store.templates import TEMPLATE_ID, WORD, WORD_ID, plain_cells
 from aqstore.store.writer import writing
 from aqstore.workflows.grouping import regrouped
 from aqstore.workflows.inputs import Input, open_inputs
+from aqstore.workflows.text_columns import with_one_text_column
 
 
 def merge(
@@ -47,15 +49,16 @@ def merge(
         raise AqstoreError("Give two or more stores to merge. `aqstore pull` copies one.")
     folder = writable_folder(out)
     with claiming(folder, overwrite):  # first, as it may be one of them
-        inputs = _with_one_text_column(open_inputs(stores))
+        inputs = with_one_text_column(open_inputs(stores))
         _require_current(inputs, folder)
         targets = tuple(dict.fromkeys(name for each in inputs for name in each.manifest.targets))
         columns = pd.DataFrame(columns=[*{name: 0 for e in inputs for name in e.manifest.columns}])
         asked = group and column_name(columns, group)
-        edited, group = regrouped(inputs, asked, targets)
+        edited, group, renumbered = regrouped(inputs, asked, targets)
         schema = joint_schema(lambda: chain.from_iterable(each.rows() for each in edited))
         _require_comparable(inputs, schema, {*(targets or USUAL_TARGETS), group})
-        plan = _plan(inputs, schema).model_copy(update={"targets": targets, "group": group})
+        ids = {"targets": targets, "group": group, "renumbered": renumbered}
+        plan = _plan(inputs, schema).model_copy(update=ids)
         _report(inputs, plan)
         with incoming(folder, [plan.digest, asked, group, targets, _taken(inputs)]) as staged:
             _copy(edited, schema, plan, staged)
@@ -71,21 +74,6 @@ def _require_current(inputs: Sequence[Input], folder: Path) -> None:
             raise AqstoreError(
                 f"{folder} has changed since it was opened, and that would be lost. Open it again."
             )
-
-
-def _with_one_text_column(inputs: list[Input]) -> list[Input]:
-    """Probing keeps equal prompts in one fold, so they must all be in one column."""
-    named = [each for each in inputs if each.text_column]
-    for each in named:
-        if (own := each.text_column) != (text := named[0].text_column):
-            if text in each.manifest.columns:
-                raise AqstoreError(
-                    f"The prompts are the column '{text}' in {named[0].name} and '{own}' in "
-                    f"{each.name}, which has a '{text}' too. Extract both from the same column."
-                )
-            log.info(f"The prompts of {each.name} go from the column '{own}' to '{text}'.")
-    text = named[0].text_column if named else None
-    return [each.with_text_in(text) for each in inputs]
 
 
 def _require_comparable(
@@ -131,7 +119,7 @@ def _plan(inputs: Sequence[Input], schema: pa.Schema) -> Manifest:
             libraries=origins[0].libraries | layout.library_versions(),
             **{field: all_of(field) for field in ("dataset", "device", "batching")},
         ),
-        sources=tuple(each.source for each in inputs),
+        sources=tuple(source_of(each.store) for each in inputs),
         labels=tuple(dict.fromkeys(entry for each in inputs for entry in each.manifest.labels)),
     )
 

@@ -44,7 +44,8 @@ def test_it_states_its_size_fetches_only_that_and_records_its_origin(store, http
     http.ranges, url = ranges, f"{http.url}/s.zarr"
     part = aqstore.pull(url, "part.zarr", layers="1-2", where="word_id=0,7")
     origin = {"address": url, "digest": store.manifest.digest, "dataset": None, "rows": 6}
-    assert aqstore.info(part)["sources"] == [origin | {"where": ["word_id=0,7"]}]
+    (source,) = aqstore.info(part)["sources"]
+    assert source.items() > (origin | {"where": ["word_id=0,7"]}).items()
     shards = [f"resid_last/c/{layer}/{segment}/0" for layer in (1, 2) for segment in (0, 1)]
     assert {path for path, _ in http.sent if "resid" in path} == {f"/s.zarr/{s}" for s in shards}
     whole = sum((store.path / shard).stat().st_size for shard in shards)

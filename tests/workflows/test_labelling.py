@@ -25,7 +25,7 @@ def store():
 def labelled(store_of):
     """The rows of a store with these columns, once it has been given this file's text."""
 
-    def label(text, key=None, **columns):
+    def label(text, key=None, /, **columns):
         Path("labels.csv").write_text(text, encoding="utf-8")
         store = store_of(np.ones((len(pd.DataFrame(columns)), 2)), **columns)
         return aqstore.label(store, "labels.csv", key=key).rows
@@ -177,3 +177,30 @@ def test_the_marks_of_the_word_pool_are_fixed(folder):
     for column in ({"word": "a"}, {"span": "a"}, {"template_id": 3}):
         with pytest.raises(AqstoreError, match="says what the model was given"):
             aqstore.label(store, pd.DataFrame({"word_id": [0]} | column), key="word_id")
+
+
+def test_a_column_that_only_looks_like_the_key_is_not_taken_for_it(labelled):
+    with pytest.raises(AqstoreError, match="Say with --key"):
+        labelled("sentence,region,n\na,north,1", text=["a", "b"], region="north")
+    with pytest.raises(AqstoreError, match="not the one that its prompts came with"):
+        labelled("word_id,n\n1,5", word_id=[0, 1], lexicon_word_id=[1, 2])
+
+
+def test_tiers_that_follow_from_the_scores_still_do(labelled):
+    stored = {"word": ["x", "y"], "score": [0.1, 0.5]}
+    assert labelled("word,score\nx,0.99", **stored, tier=[0, 2])["tier"].tolist() == [4, 2]
+    assert labelled("word,score\nx,0.99", **stored, tier=[1, 2])["tier"].tolist() == [1, 2]
+    with pytest.raises(AqstoreError, match="Add a 'tier' column"):
+        labelled("word,score\nx,7", **stored, tier=[0, 2])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('id, n\n1, noun\n2, "a, b"', ["noun", "a, b"]),
+        ("id;n\n1;1.200\n2;0,5", ["1.200", "0,5"]),
+        ("id;n\n1;1.200\n2;0.5", [1.2, 0.5]),
+    ],
+)
+def test_spaces_and_points_are_read_as_they_were_meant(labelled, text, expected):
+    assert labelled(text, id=[1, 2])["n"].tolist() == expected

@@ -165,3 +165,52 @@ def test_subsets_of_one_store_keep_its_pairs():
     made.extract(made.prompts(4, pair_id=[0, 0, 1, 1], label=[0, 1] * 2))
     halves = [aqstore.pull("s.zarr", f"half{n}", where=f"label={n}") for n in (0, 1)]
     assert aqstore.merge(halves, "m").rows["pair_id"].tolist() == [0, 1, 0, 1]
+
+
+def test_subsets_of_one_store_keep_its_pairs_however_they_were_made():
+    store = made.extract(made.prompts(8, pair_id=[0, 0, 1, 1, 2, 2, 3, 3], label=[0, 1] * 4))
+    first = aqstore.pull(store, "first", where="label=0", layers=2)
+    aqstore.label(store, store.rows[["text"]].assign(note=1))
+    second = aqstore.pull(aqstore.pull("s.zarr", "layer", layers=2), "second", where="label=1")
+    assert aqstore.merge([first, second], "m").rows["pair_id"].tolist() == [0, 1, 2, 3] * 2
+    other = aqstore.pull(made.extract(made.prompts(10, 8, pair_id=0), "o"), "other", layers=2)
+    with pytest.raises(AqstoreError, match="in one command"):
+        aqstore.merge([aqstore.merge([first, other], "step"), second], "steps")
+
+
+def test_a_stores_families_of_words_are_not_split(merged):
+    words = lexicon(["x", "y"])
+    with pytest.raises(AqstoreError, match="--group"):
+        merged(words, {"text": ["a", "b"], "word": ["run", "ran"], "group": [0, 0]})
+    rows = merged(words, {"text": ["a", "b"], "word": ["run", "y"], "group": [0, 1]}).rows
+    assert rows["word_id"].tolist() == [0, 0, 1, 1, 2, 1]
+
+
+def test_bare_words_are_grouped_with_their_sentences(merged):
+    bare = [{}, {"text_column": "word"}]
+    rows = merged(lexicon(["x", "y"]), {"word": ["y", "z"]}, remembered=bare).rows
+    assert rows[["text", "word", "word_id"]][4:].to_numpy().tolist() == [
+        ["y", "y", 1],
+        ["z", "z", 2],
+    ]
+
+
+@pytest.mark.parametrize("key", ["word_id", "group"])
+def test_a_labs_own_ids_do_not_come_back_through_label_or_append(folder, key):
+    def lab(words, frame):
+        return pd.DataFrame({"text": [frame + w for w in words], "word": words, key: [0, 1]})
+
+    ours, theirs = lab(["good", "bad"], "a "), lab(["bad", "good"], "the ")
+    parts = [aqstore.extract(folder, rows, out=n) for n, rows in {"a": ours, "b": theirs}.items()]
+    assert aqstore.merge(parts, "m").manifest.renumbered == (key,)
+    with pytest.raises(AqstoreError, match=f"other values of {key}"):
+        aqstore.label("m", theirs.assign(n=1))
+    with pytest.raises(AqstoreError, match="not the one that its prompts came with"):
+        aqstore.label("m", theirs[[key]].assign(n=1))
+    grown = pd.concat([theirs, lab(["bad", "good"], "very ")])
+    if key == "group":
+        with pytest.raises(AqstoreError, match="merge that"):
+            aqstore.extract(folder, grown, out="m", append=True)
+    else:
+        rows = aqstore.extract(folder, grown, out="m", append=True).rows
+        assert rows[key].tolist() == [0, 1, 1, 0, 1, 0]
