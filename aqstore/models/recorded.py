@@ -10,7 +10,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import is_offline_mode, snapshot_download
 
 from aqstore.console import log
 from aqstore.errors import AqstoreError
@@ -51,6 +51,7 @@ def recorded_model(name: str | None, recipe: Recipe) -> Iterator[Checkpoint]:
     log.info("The store names the model %s, at commit %s.", name, commit[1])
     with loading(name):
         only: dict[str, Any] = {"allow_patterns": list(FILES), "ignore_patterns": ["*/*"]}
+        only["local_files_only"] = is_offline_mode()  # huggingface_hub 1.x would still ask
         snapshot = Path(snapshot_download(name, revision=commit[1], **only))
         # The cache may have more of it, from other work.
         files = {p.name: p for p in snapshot.iterdir() if any(fnmatch(p.name, f) for f in FILES)}

@@ -218,7 +218,7 @@ def test_a_workers_own_limit_and_threads_are_respected(lab, store):
 def test_a_worker_that_cannot_see_the_store_is_named(lab, store, monkeypatch):
     machines = Cluster.machines
     monkeypatch.setattr(Cluster, "machines", lambda *a: shutil.rmtree(store.path) or machines(*a))
-    with pytest.raises(AqstoreError, match=r"worker tcp://127.0.0.1:\d+ cannot read .*share"):
+    with pytest.raises(AqstoreError, match=r"worker tcp://127.0.0.1:\d+ cannot read .*s.zarr"):
         aqstore.probe(store, scheduler=lab.address)
     assert not Path("results").exists()
 
