@@ -15,7 +15,7 @@ MOST_THREADS = 8
 
 def chunk_runs(store: Store, array: Array) -> Runs:
     """The selection's rows, counted from 0, in a run for each chunk that they lie in."""
-    sizes = [(s.tokens or 0) if array.ragged else s.rows for s in store.manifest.segments]
+    sizes = store.manifest.segment_lines(array)
     ends = np.cumsum(sizes)
     chunks = [
         np.arange(end - size, end, array.chunk_rows) for size, end in zip(sizes, ends, strict=True)

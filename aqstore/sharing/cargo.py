@@ -13,7 +13,7 @@ from aqstore.store.files import RESULTS, Seal, digest_of
 from aqstore.store.manifest import Manifest
 from aqstore.store.places import Folder, Place
 from aqstore.store.replacing import already_there
-from aqstore.store.verification import Sealed, store_files
+from aqstore.store.verification import Sealed, sound, store_files
 
 THREADS = 8
 
@@ -67,7 +67,9 @@ class Cargo:
             )
         theirs = {name: files for name, files in held.results.items() if name not in ours}
         for name, files in list(theirs.items()):
-            if any(Sealed(f"{RESULTS}/{name}/{n}", seal).fault(place) for n, seal in files.items()):
+            if not sound(
+                place, (Sealed(f"{RESULTS}/{name}/{n}", seal) for n, seal in files.items())
+            ):
                 if not overwrite:
                     raise AqstoreError(
                         f"The probe run {name} in {place} is damaged, and this copy cannot mend "

@@ -21,7 +21,7 @@ from aqstore.store.schemas import joint_schema
 from aqstore.store.selection import Layers, Names, Where, conditions, layers_by_array, satisfying
 from aqstore.store.sources import source_of
 from aqstore.store.tokens import TokenStore
-from aqstore.store.verification import store_files
+from aqstore.store.verification import sound, store_files
 from aqstore.store.writer import writing
 
 TILE_ROWS = 2**16
@@ -115,7 +115,7 @@ class Subset:
         )
         if again := self.matches(held := held_manifest(folder)):
             place = Folder(folder)
-            if held and not any(file.fault(place) for file in store_files(place, held)):
+            if held and sound(place, store_files(place, held)):
                 log.info("%s has this part of the store already, and it is whole.", folder)
                 return
         job = [plan.digest, plan.targets, plan.group]

@@ -13,6 +13,7 @@ from aqstore.store.journal import INCOMING, owning
 from aqstore.store.layout import require_space
 from aqstore.store.manifest import Manifest
 from aqstore.store.places import Archive
+from aqstore.store.verification import sound
 
 COMMENT = b"An aqstore store: `aqstore info` describes it, and `aqstore pull` unpacks it."
 BATCH_FILES, BATCH_BYTES = 4096, 2**29  # the most that an interruption costs
@@ -23,7 +24,7 @@ def copy_to_zip(cargo: Cargo, place: Archive, overwrite: bool) -> None:
     if place.file.exists():
         held = held_manifest(place)
         cargo = cargo.bound_for(place, held, overwrite)
-        if held == cargo.manifest and not any(file.fault(place) for file in cargo.files):
+        if held == cargo.manifest and sound(place, cargo.files):
             log.info("%s has this store already, and it is whole.", place)
             return
     scratch = scratch_beside(place)

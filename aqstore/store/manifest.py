@@ -107,6 +107,10 @@ class Manifest(Frozen, frozen=True):
     def ragged(self) -> bool:
         return any(array.ragged for array in self.arrays)
 
+    def segment_lines(self, array: Array) -> list[int]:
+        """Each segment's rows, or in a ragged array its tokens."""
+        return [(part.tokens or 0) if array.ragged else part.rows for part in self.segments]
+
     def shards(self, segment: int) -> list[str]:
         return [array.shard(layer, segment) for array in self.arrays for layer in array.layers]
 

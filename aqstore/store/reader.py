@@ -170,8 +170,7 @@ class Store(PathLike[str]):
     def tiles(self, array: Array, layer: int, tile_rows: int) -> list[Tile]:
         """A layer's rows in order, cut into tiles that know how to read themselves."""
         lines, tiles = self._lines(array), []
-        sizes = [part.tokens if array.ragged else part.rows for part in self.manifest.segments]
-        firsts = np.cumsum([0, *sizes])
+        firsts = np.cumsum([0, *self.manifest.segment_lines(array)])
         for start in range(0, max(1, len(lines)), tile_rows):
             positions = lines[start : start + tile_rows]
             segments = np.searchsorted(firsts, positions, side="right") - 1

@@ -8,7 +8,7 @@ from aqstore.store.manifest import Manifest, Segment
 from aqstore.store.places import Folder
 from aqstore.store.recipe import labelled
 from aqstore.store.segment_writer import read_records, record_path, save_record
-from aqstore.store.verification import Sealed, segment_files
+from aqstore.store.verification import Sealed, segment_files, sound
 
 
 def whole_segments(folder: Path, manifest: Manifest) -> dict[int, Segment]:
@@ -16,12 +16,8 @@ def whole_segments(folder: Path, manifest: Manifest) -> dict[int, Segment]:
     return {
         number: segment
         for number, segment in claimed.items()
-        if sound(folder, segment_files(Folder(folder), manifest, number, segment))
+        if sound(Folder(folder), segment_files(Folder(folder), manifest, number, segment))
     }
-
-
-def sound(folder: Path, files: list[Sealed]) -> bool:
-    return not any(file.fault(Folder(folder)) for file in files)
 
 
 def labelled_rows(manifest: Manifest, number: int) -> Seal | None:
@@ -35,7 +31,7 @@ def require_recomputable(folder: Path, manifest: Manifest, lacking: list[int]) -
     seals = {table_file(ROWS, number): labelled_rows(manifest, number) for number in lacking}
     if manifest.appended and manifest.span(lacking[-1]).stop > manifest.first_rows:
         lost, again = "rows that were appended to it", "append"
-    elif not sound(folder, [Sealed(name, seal) for name, seal in seals.items() if seal]):
+    elif not sound(Folder(folder), [Sealed(name, seal) for name, seal in seals.items() if seal]):
         lost, again = f"its labels ({listing(labelled(manifest.labels))})", "label"
     else:
         return

@@ -88,20 +88,20 @@ def token_rows(tables: Mapping[str, pa.Table]) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Tables:
-    """Checked reads of the segments' tables. Each segment has its place, as some may be staged."""
+    """Checked reads of the segments' tables."""
 
-    places: Sequence[Path | Place]
+    place: Place
     segments: Sequence[Segment]
 
     @classmethod
     def at(cls, place: Path | Place, segments: Sequence[Segment]) -> "Tables":
-        return cls([place] * len(segments), segments)
+        return cls(locate(place), segments)
 
     def has(self, table: str) -> bool:
         return table_file(table, 0) in self.segments[0].files
 
     def read(self, table: str, segment: int) -> pa.Table:
-        name, place = table_file(table, segment), locate(self.places[segment])
+        name, place = table_file(table, segment), self.place
         record, label = self.segments[segment], place.label(name)
         lines = (record.tokens or 0) if table == TOKENS else record.rows
         content = place.read(name, record.files[name])
@@ -116,8 +116,7 @@ class Tables:
         return found
 
     def each(self, table: str = ROWS) -> Iterator[pa.Table]:
-        numbers, threads = range(len(self.segments)), locate(self.places[0]).threads
-        return in_parallel(partial(self.read, table), numbers, threads)
+        return in_parallel(partial(self.read, table), range(len(self.segments)), self.place.threads)
 
     def joined(self, table: str) -> pa.Table:
         return join(list(self.each(table)))

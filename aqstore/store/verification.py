@@ -1,6 +1,6 @@
 """Hold every file of a store to its manifest."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from os import PathLike
 
@@ -37,6 +37,10 @@ class Sealed:
         except DamagedStoreError as fault:
             return fault
         return None
+
+
+def sound(place: Place, files: Iterable[Sealed]) -> bool:
+    return not any(file.fault(place) for file in files)
 
 
 def plain_files(seals: Mapping[str, Seal]) -> list[Sealed]:

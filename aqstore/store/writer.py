@@ -11,10 +11,10 @@ from aqstore.errors import AqstoreError, DamagedStoreError, listing
 from aqstore.store import layout
 from aqstore.store.files import remove, sync_folders, write_sealed
 from aqstore.store.manifest import FORMAT_VERSION, MANIFEST, Manifest, Recipe, Segment
+from aqstore.store.places import Folder
 from aqstore.store.repairing import (
     keep_records,
     require_recomputable,
-    sound,
     whole_segments,
 )
 from aqstore.store.replacing import claiming, holds_store
@@ -26,7 +26,7 @@ from aqstore.store.segment_writer import (
 )
 from aqstore.store.strays import store_folders, strays
 from aqstore.store.tables import Tables
-from aqstore.store.verification import plain_files
+from aqstore.store.verification import plain_files, sound
 from aqstore.store.zarr_view import ZarrView
 
 
@@ -97,7 +97,7 @@ def drafting(
         require_recomputable(folder, manifest, lacking)
     if rows := sum(span.stop - span.start for span in map(manifest.span, lacking)):
         layout.require_space(folder, layout.most_bytes(manifest, tokens_per_row, rows))
-    if manifest.finished and (lacking or not sound(folder, plain_files(manifest.files))):
+    if manifest.finished and (lacking or not sound(Folder(folder), plain_files(manifest.files))):
         log.info("Repairing %s: some of its files are damaged.", folder)
         # The labels' seals must outlast an interrupted repair.
         kept = manifest.segments if manifest.labels else ()
