@@ -52,6 +52,8 @@ _HOMES = {
     "ActivationDataset": "exchange.loader:ActivationDataset",
     "Results": "probing.results:Results",
     "Store": "store.reader:Store",
+    "analyze": "workflows.analysing:analyze",
+    "compare": "workflows.comparing:compare",
     "dry_run": "extraction.estimate:dry_run",
     "export": "exchange.exporting:export",
     "extract": "extraction.job:extract",
@@ -59,6 +61,7 @@ _HOMES = {
     "from_files": "exchange.importing:from_files",
     "info": "store.summary:info",
     "label": "workflows.labelling:label",
+    "matched_pairs": "prompts.pairs:matched_pairs",
     "merge": "workflows.merging:merge",
     "open": "store.reader:open_store",
     "open_results": "probing.results:open_results",
@@ -66,6 +69,9 @@ _HOMES = {
     "pull": "sharing.copying:pull",
     "push": "sharing.copying:push",
     "recompute": "workflows.recomputing:recompute",
+    "run": "workflows.running:run",
+    "score": "interventions.scoring:score",
+    "validate": "workflows.validating:validate",
     "verify": "store.verification:verify",
 }
 

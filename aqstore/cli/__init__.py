@@ -1,6 +1,7 @@
 """The command line: parse, call one library function, print."""
 
-from aqstore.cli import editing, exchange, sharing  # noqa: F401  (they add their commands)
+# These add their commands.
+from aqstore.cli import analysis, editing, exchange, probing, scoring, sharing, studies  # noqa: F401
 from aqstore.cli.commands import main
 
 __all__ = ["main"]

@@ -23,7 +23,7 @@ class _Commands(click.Group):
             raise click.ClickException(printable_lines(str(error))) from error
 
 
-def _show(value: Any, printer: Callable[[Any], None], as_json: bool) -> None:
+def show(value: Any, printer: Callable[[Any], None], as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(value))
     else:
@@ -81,33 +81,6 @@ def extract(dry_run: bool, **options: Any) -> None:
 
 
 @main.command()
-@click.argument("store", required=False)
-@flags.target
-@flags.group
-@flags.where
-@flags.stored_pool
-@flags.stored_site
-@flags.layers
-@click.option("--task", help="regress or classify. [default: by the target's values]")
-@flags.listed("--alphas", "Ridge penalties to choose from.")
-@click.option("--select", help="nested, or same-folds, which reads high. [default: nested]")
-@click.option("--folds", help="A number, or loo to leave one group out. [default: 5]")
-@click.option("--train", multiple=True, metavar="COLUMN=A,B", help="Train on these rows only.")
-@click.option("--test", multiple=True, metavar="COLUMN=A,B|STORE", help="A test set; may repeat.")
-@click.option("--controls/--no-controls", default=True, help="Show chance beside the scores.")
-@click.option("--memory", metavar="SIZE", help="For each process. [default: 4GB]")
-@click.option("--scheduler", metavar="ADDRESS", help="A Dask cluster. [default: threads]")
-@flags.device
-@click.option("--out", metavar="RESULTS", help="[default: a folder under results/]")
-@flags.as_json
-def probe(as_json: bool, **options: Any) -> None:
-    """Score a linear probe on each layer of STORE, by default the newest."""
-    from aqstore.cli.tables import print_scores
-
-    _show(aqstore.probe(**flags.given(options)).records, print_scores, as_json)
-
-
-@main.command()
 @click.argument("store")
 @flags.as_json
 def info(store: str, as_json: bool) -> None:
@@ -116,9 +89,9 @@ def info(store: str, as_json: bool) -> None:
     from aqstore.probing.results import names_results
 
     if names_results(store):
-        _show(aqstore.open_results(store).records, print_scores, as_json)
+        show(aqstore.open_results(store).records, print_scores, as_json)
     else:
-        _show(aqstore.info(store), print_info, as_json)
+        show(aqstore.info(store), print_info, as_json)
 
 
 @main.command()

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from aqstore.probing.calibration import calibrate
 from aqstore.probing.designs import Design, RowSet
 from aqstore.probing.features import Features, Source, Spread
 from aqstore.probing.folds import Folds
-from aqstore.probing.footprints import Method, Shape
-from aqstore.probing.logistic import fit_logistic
-from aqstore.probing.probes import Probe, predict
-from aqstore.probing.ridge import fit_ridge
+from aqstore.probing.footprints import Learner, Method, Shape
+from aqstore.probing.learners import fit
+from aqstore.probing.probes import predict
 from aqstore.probing.workers import Workers
 from aqstore.store.manifest import Array
 
@@ -20,8 +20,9 @@ from aqstore.store.manifest import Array
 class Outcome:
     """A design's final probe, and its predictions for the training rows, then each test set."""
 
-    probe: Probe
+    probe: dict[str, np.ndarray]
     predictions: list[np.ndarray]
+    merits: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -32,19 +33,15 @@ class Problem:
     tests: Sequence[Sequence[Source]]  # for each target
     classifies: Sequence[bool]
     folds: Folds
-    penalties: Sequence[float]
-    nested: bool
+    learner: Learner
 
     def solve(
         self, method: Method, workers: Workers, spread: Spread | None = None
     ) -> list[Outcome | None]:
         """An outcome for each target, or None where a fit did not converge."""
         features, folds = Features.of(self.train, method, workers, spread), self.folds
-        regressed = [number for number, classifies in enumerate(self.classifies) if not classifies]
-        probes = fit_ridge(features, folds, regressed, self.penalties, self.nested, method.ridge)
-        for number in np.flatnonzero(self.classifies).tolist():
-            probes[number] = fit_logistic(features, folds, number, method.logistic)
-        probes = {n: fits for n, fits in probes.items() if all(fit.converged for fit in fits)}
+        fitted = fit(features, folds, self.classifies, self.learner, method)
+        probes = {number: each.probes for number, each in fitted.items()}
         out_of_fold = predict(features, list(probes.values()))
         del features
 
@@ -54,7 +51,10 @@ class Problem:
             for source in self.tests[number]:
                 unseen = Features.of(source, replace(method, kept=0), workers, spread)
                 predictions += predict(unseen, [fits])
-            outcomes[number] = Outcome(fits[-1], predictions)
+            tensors = fits[-1].tensors()
+            if self.classifies[number]:
+                tensors |= calibrate(self.train.truths[number], predicted, folds.of_row)
+            outcomes[number] = Outcome(tensors, predictions, fitted[number].merits)
         return outcomes
 
 
@@ -65,8 +65,7 @@ class Cell:
     array: Array
     layer: int
     designs: Sequence[Design]
-    penalties: Sequence[float]
-    nested: bool
+    learner: Learner
 
     @property
     def shape(self) -> Shape:
@@ -77,10 +76,11 @@ class Cell:
             rows=len(folds.of_row),
             width=self.array.width,
             folds=folds.count,
-            solutions=classes.count(0) * len(self.penalties),
+            solutions=classes.count(0) * len(self.learner.alphas),
             classes=max(classes),
             outputs=sum(max(1, count) for count in classes),
             predictions=sum(rows * max(1, n) for rows, n in zip(scored, classes, strict=True)),
+            learner=self.learner,
         )
 
     def problem(self, tile_rows: int) -> Problem:
@@ -94,6 +94,5 @@ class Cell:
             [[source(test) for test in design.tests] for design in self.designs],
             [bool(design.target.classes) for design in self.designs],
             self.designs[0].folds,
-            self.penalties,
-            self.nested,
+            self.learner,
         )

@@ -20,6 +20,17 @@ def few_rows(rows: int, width: int) -> bool:
 
 
 @dataclass(frozen=True)
+class Learner:
+    """What is fitted to a layer."""
+
+    kind: str = "linear"  # or "means", or "mlp"
+    alphas: tuple[float, ...] = (1.0,)  # ridge's penalties, to choose from
+    c: tuple[float, ...] = (1.0,)  # logistic regression's, likewise
+    nested: bool = True  # False chooses them on the folds that are scored
+    ranked: bool = False  # whether the layer's merits are wanted
+
+
+@dataclass(frozen=True)
 class Effort:
     """`team` fits share each pass. With a `rank`, a sketch stands in for the square of moments."""
 
@@ -64,6 +75,7 @@ class Shape:
     classes: int  # the most of any target
     outputs: int  # of all the targets' probes
     predictions: int  # numbers, over all targets and scored rows
+    learner: Learner = Learner()
 
     @property
     def layer(self) -> int:

@@ -11,6 +11,7 @@ from aqstore.probing import settings as read
 from aqstore.probing.account import account
 from aqstore.probing.cells import Cell, Outcome
 from aqstore.probing.designs import PAIR, Design, design
+from aqstore.probing.footprints import Learner
 from aqstore.probing.heap import release_freed_memory
 from aqstore.probing.records import target_records
 from aqstore.probing.results import RESULTS, Results
@@ -81,10 +82,11 @@ def probe(
         log.info("--alphas is for regression, and has no effect here.")
 
     cells = [
-        Cell(array, layer, bundle, penalties or default_penalties(rows, array.width), nested)
+        Cell(array, layer, bundle, Learner(alphas=grid, nested=nested))
         for bundle in _bundles(designs)
         for rows in [len(bundle[0].train.store)]
         for array, chosen in arrays.items()
+        for grid in [tuple(penalties or default_penalties(rows, array.width))]
         for layer in chosen
     ]
 

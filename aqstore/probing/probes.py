@@ -1,6 +1,6 @@
 """A fitted linear probe, and its predictions on a layer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -36,6 +36,12 @@ class Probe:
             "intercept": np.ascontiguousarray(self.bias),
             "penalty": np.array([self.penalty], float),
         }
+
+
+def apply(probe: Mapping[str, np.ndarray], values: np.ndarray, classifies: bool) -> np.ndarray:
+    """What a probe's stored `tensors` predict for activations (row, feature), as `predict` does."""
+    outputs = (values - probe["mean"]) / probe["scale"] @ probe["coef"].T + probe["intercept"]
+    return _chances(outputs) if classifies else outputs[:, 0]
 
 
 def predict(features: Features, by_target: Sequence[Sequence[Probe]]) -> list[np.ndarray]:

@@ -26,7 +26,7 @@ def cell_records(cell: Cell, design: Design, outcome: Outcome | None) -> Iterato
         (rows, _scores(design, rows, outcome.predictions[number]) if outcome else unscored)
         for number, rows in enumerate([design.train, *design.tests])
     ]
-    alpha = float(outcome.probe.penalty) if outcome and not design.target.classes else None
+    alpha = float(outcome.probe["penalty"][0]) if outcome and not design.target.classes else None
     cross_validated = scored[0][1]
     for rows, scores in scored[1:] or scored:
         for metric, result in scores.items():

@@ -13,6 +13,7 @@ import pandas as pd
 from safetensors.numpy import load
 
 from aqstore.errors import AqstoreError, listing
+from aqstore.probing.calibration import calibrate, calibrated
 from aqstore.store.manifest import Manifest
 from aqstore.store.places import is_url
 from aqstore.store.sent_runs import ADDRESS, SentRun
@@ -84,6 +85,42 @@ class Results:
         """The probe of all training rows: `(x - mean) / scale @ coef.T + intercept`."""
         return load(self._read(PROBE, target=target, site=site, pool=pool, layer=layer))
 
+    def predict(
+        self,
+        values: np.ndarray,
+        layer: int,
+        target: str | None = None,
+        pool: str | None = None,
+        site: str | None = None,
+    ) -> pd.DataFrame:
+        """The probe's `prediction` for new activations (row, feature). For classes, also each
+        calibrated `p(c)`, and as `confidence` that of the predicted class."""
+        from aqstore.probing.probes import apply  # brings the solvers
+
+        probe, classes = self.probe(layer, target, pool, site), self.used(target)["classes"]
+        predicted = apply(probe, np.asarray(values), bool(classes))
+        if not classes:
+            return pd.DataFrame({"prediction": predicted})
+        if "sharpness" not in probe:  # version 1 stored none
+            held_out = self.predictions(layer, target, pool, site).query("test.isna()")
+            chances = held_out[[f"p({c})" for c in classes]].to_numpy()
+            truth = pd.Index(classes).get_indexer(pd.Index(held_out["truth"]))
+            probe |= calibrate(truth, np.log(chances.clip(1e-300)), held_out["fold"].to_numpy())
+        chances = np.exp(calibrated(predicted, probe["shares"], probe["sharpness"][-1:]))
+        chosen = predicted.argmax(axis=1)
+        return pd.DataFrame(
+            {
+                "prediction": pd.Series(classes).take(chosen).to_numpy(),
+                "confidence": chances[np.arange(len(chosen)), chosen],
+            }
+            | {f"p({c})": chances[:, number] for number, c in enumerate(classes)}
+        )
+
+    def used(self, target: str | None = None) -> dict[str, Any]:
+        """A target's task, classes, group and counts of rows."""
+        by_name = {entry["target"]: entry for entry in self.run["targets"]}
+        return by_name[_choice("target", target, list(by_name))]
+
     def pipeline(
         self,
         layer: int,
@@ -94,18 +131,14 @@ class Results:
         """`probe` as a fitted scikit-learn pipeline, which predicts the target's own labels."""
         from aqstore.exchange.pipelines import as_pipeline  # scikit-learn is slow to import
 
-        probe = self.probe(layer, target, pool, site)
-        (used,) = (entry for entry in self.run["targets"] if target in (None, entry["target"]))
+        probe, used = self.probe(layer, target, pool, site), self.used(target)
         return as_pipeline(probe, used["classes"], used["rows"])
 
     def _read(self, pattern: str, **wanted: Any) -> bytes:
         """Each of `wanted` is as given, or for None, the only one that the run has."""
         scores = self.scores
         for axis, value in wanted.items():
-            choices = scores[axis].unique().tolist()
-            if value not in choices and (value is not None or len(choices) > 1):
-                raise AqstoreError(f"Give `{axis}` one of {listing(choices)}.")
-            wanted[axis] = choices[0] if value is None else value
+            wanted[axis] = _choice(axis, value, scores[axis].unique().tolist())
             scores = scores[scores[axis] == wanted[axis]]
         number = [entry["target"] for entry in self.run["targets"]].index(wanted["target"])
         name = pattern.format_map(wanted | {"target": number})
@@ -115,6 +148,12 @@ class Results:
             raise AqstoreError(
                 f"{self.path.name}/{name} is missing: its fit did not converge, or it was deleted."
             ) from None
+
+
+def _choice(axis: str, value: Any, choices: list[Any]) -> Any:
+    if value not in choices and (value is not None or len(choices) > 1):
+        raise AqstoreError(f"Give `{axis}` one of {listing(choices)}.")
+    return choices[0] if value is None else value
 
 
 def read_run(folder: Path, sent: SentRun | None = None) -> dict[str, Any] | None:

@@ -104,7 +104,7 @@ class ResultsWriter:
             with self._replacing(predictions) as path:
                 _write_predictions(path, design, outcome)
             with self._replacing(probe) as path:
-                save_file(outcome.probe.tensors(), path)
+                save_file(outcome.probe, path)
             note = {"records": records, "seal": self._seal(cell, design, records)}
             with self._replacing(name) as path:
                 path.write_text(json.dumps(note))

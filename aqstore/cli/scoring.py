@@ -1,0 +1,1 @@
+"""The commands that put new text through a store's model."""
