@@ -24,8 +24,9 @@ COMMIT = re.compile(r"commit:([0-9a-f]{40})")
 HUB_ID = re.compile(r"(?:\w[\w.-]*/)?\w[\w.-]*", re.A)
 INDEX = "model.safetensors.index.json"
 # Data only. An adapter's configuration is left out too, as it names another model to load.
-FILES = (
-    *("config.json", INDEX, "model*.safetensors", "tokenizer.json", "tokenizer_config.json"),
+WEIGHT_FILES = (INDEX, "model*.safetensors")
+SMALL_FILES = (
+    *("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"),
     *("*.model", "vocab.json", "vocab.txt", "merges.txt", "tekken.json", "added_tokens.json"),
     *("special_tokens_map.json", "chat_template.jinja", "chat_template.json"),
 )
@@ -36,8 +37,14 @@ LOADS_MORE = re.compile(
 BUILT_IN = (None, "eager", "sdpa", "batched_mm", "grouped_mm")
 
 
+def recorded_tokenizer(name: str | None, recipe: Recipe) -> Any:
+    """The store's tokenizer. No weights are fetched."""
+    with recorded_model(name, recipe, weights=False) as checkpoint:
+        return checkpoint.tokenizer
+
+
 @contextmanager
-def recorded_model(name: str | None, recipe: Recipe) -> Iterator[Checkpoint]:
+def recorded_model(name: str | None, recipe: Recipe, weights: bool = True) -> Iterator[Checkpoint]:
     """A Hub commit, seen through a folder that has its safetensors and settings and no more.
 
     Given the name itself, transformers would prefer any local folder that happens to have it.
@@ -49,13 +56,14 @@ def recorded_model(name: str | None, recipe: Recipe) -> Iterator[Checkpoint]:
             "Give that model with --model."
         )
     log.info("The store names the model %s, at commit %s.", name, commit[1])
+    wanted = [*SMALL_FILES, *WEIGHT_FILES * weights]
     with loading(name):
-        only: dict[str, Any] = {"allow_patterns": list(FILES), "ignore_patterns": ["*/*"]}
+        only: dict[str, Any] = {"allow_patterns": wanted, "ignore_patterns": ["*/*"]}
         only["local_files_only"] = is_offline_mode()  # huggingface_hub 1.x would still ask
         snapshot = Path(snapshot_download(name, revision=commit[1], **only))
         # The cache may have more of it, from other work.
-        files = {p.name: p for p in snapshot.iterdir() if any(fnmatch(p.name, f) for f in FILES)}
-        if danger := _danger(files):
+        files = {p.name: p for p in snapshot.iterdir() if any(fnmatch(p.name, f) for f in wanted)}
+        if danger := _unsafe_setting(files) or (weights and _unsafe_weights(files)):
             raise AqstoreError(
                 f"The model {name} {danger}, so it is not loaded on a store's word. If you trust "
                 f"it, give --model {name}."
@@ -64,15 +72,19 @@ def recorded_model(name: str | None, recipe: Recipe) -> Iterator[Checkpoint]:
         (view := Path(scratch, name)).mkdir(parents=True)
         for path in files.values():
             (view / path.name).symlink_to(path.resolve())
-        yield _with_its_tokenizer(replace(resolve(view), name=name), recipe)
+        yield _with_its_tokenizer(replace(resolve(view), name=name, commit=commit[1]), recipe)
 
 
-def _danger(files: dict[str, Path]) -> str | None:
+def _unsafe_setting(files: dict[str, Path]) -> str | None:
     settings: list[tuple[str, Any]] = []
     for name in files.keys() & {"config.json", "tokenizer_config.json"}:
         json.loads(files[name].read_bytes(), object_pairs_hook=lambda own: _noted(own, settings))
     if key := next((k for k, v in settings if LOADS_MORE.fullmatch(k) and v not in BUILT_IN), None):
         return f"has the setting {key}, which can bring in other code or files"
+    return None
+
+
+def _unsafe_weights(files: dict[str, Path]) -> str | None:
     weights = {"model.safetensors"}
     if INDEX in files and not weights <= files.keys():
         weights = set(json.loads(files[INDEX].read_bytes())["weight_map"].values())

@@ -14,6 +14,7 @@ from huggingface_hub import constants
 import aqstore
 from aqstore import AqstoreError, DamagedStoreError
 from aqstore.models.pools import POOLS
+from aqstore.models.recorded import recorded_tokenizer
 from aqstore.prompts import Prompts
 from aqstore.store.manifest import Manifest
 from aqstore.store.segment_writer import SegmentWriter
@@ -231,3 +232,13 @@ def test_a_pickle_is_loaded_only_if_the_user_names_its_model(snapshot):
     (snapshot / "model.safetensors.index.json").write_text('{"weight_map": {"w": "w.model"}}')
     with pytest.raises(AqstoreError, match="pickle"):
         aqstore.recompute("s", 1)
+
+
+def test_the_tokenizer_needs_no_weights(snapshot):
+    (snapshot / "model.safetensors").unlink()
+    recipe = Manifest.load("s").recipe
+    assert recorded_tokenizer("lab/tiny", recipe).encode("the work") == [2, 4, 5]
+    with pytest.raises(AqstoreError, match="another tokenizer"):
+        recorded_tokenizer("lab/tiny", recipe.model_copy(update={"tokenizer": "0"}))
+    with pytest.raises(AqstoreError, match="not in the cache"):
+        recorded_tokenizer("lab/absent", recipe)
