@@ -1,12 +1,14 @@
 """The ways to solve a cell, and the memory that each takes. The tests hold the solvers to it."""
 
 from dataclasses import dataclass
+from math import comb
 
 from aqstore.probing.devices import CPU
 from aqstore.probing.lbfgs import HISTORY
 
 SLAB = 512  # features of a collected layer that are in float64 at once
 FACTOR_BYTES = 2**28  # of the matrices that a GPU factorises together
+BUNDLES = 5  # of folds, which inner cross-validation leaves out in pairs
 
 
 def keeps_rows(rows: int, width: int, folds: int) -> bool:
@@ -90,6 +92,13 @@ class Shape:
     def _square(self) -> int:
         return 8 * min(self.rows, self.width) ** 2
 
+    @property
+    def sets(self) -> int:
+        """The training sets of logistic regression, inner ones included."""
+        learner = self.learner
+        inner = learner.ranked or (learner.nested and len(learner.c) > 1)
+        return self.folds + 1 + inner * comb(min(self.folds, BUNDLES), 2)
+
     def collects(self, method: Method) -> bool:
         """Whether a solver takes the whole layer into one process."""
         direct = self.solutions and not method.ridge.rank
@@ -120,15 +129,19 @@ class Shape:
             return self._reading(method, 0)
         vector, effort, threads = 8 * self.width, method.logistic, method.threads
         teams = threads if self.rows <= method.tile_rows else 1
-        outputs = min(effort.team, self.folds + 1) * self.classes
-        fits = min(effort.team * teams, self.folds + 1)
+        outputs = min(effort.team, self.sets) * self.classes
+        fits = min(effort.team * teams, self.sets)
         searches = fits * (self.classes - 1)
         state = Need((3 * HISTORY + 16) * searches * vector, 3 * threads * outputs * vector)
+        # Each C's probes wait for the choice, and are restated to be judged.
+        waiting = (len(self.learner.c) - 1) * (self.folds + 1) + 3 * (self.sets - self.folds - 1)
+        state += Need(waiting * (self.classes + 2) * vector, 0)
         if effort.rank:
             rank = self._rank(effort)
             sketches = Need((fits / 2 + teams) * rank * vector, 0)
             return state + sketches + self._products(method, max(rank, 2 * outputs))
-        squares = threads * min(effort.team + 1, self.folds) + 3 * teams + fits / 2
+        bins = effort.team + 1 + BUNDLES * (self.sets > self.folds + 1)
+        squares = threads * min(bins, self.folds) + 3 * teams + fits / 2
         return state + Need(0, squares * self.width * vector) + self._reading(method, 2 * outputs)
 
     def _rank(self, effort: Effort) -> int:

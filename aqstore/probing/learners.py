@@ -1,28 +1,19 @@
 """The kinds of probe, and how each is fitted to all the targets of a layer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from aqstore.probing.features import Features
 from aqstore.probing.folds import Folds
 from aqstore.probing.footprints import Learner, Method
+from aqstore.probing.inner import cross_fit
 from aqstore.probing.logistic import fit_logistic
-from aqstore.probing.probes import Probe
+from aqstore.probing.probes import Fitted
 from aqstore.probing.ridge import fit_ridge
 
-
-@dataclass(frozen=True)
-class Fitted:
-    """A probe for each of `folds.held_out`.
-
-    `merits` has, for each fold, the R² or accuracy that cross-validation on the other folds
-    expects of this layer, and so a way to choose among layers that has not seen the fold.
-    """
-
-    probes: list[Probe]
-    merits: np.ndarray | None = None
+__all__ = ["Fitted", "fit"]
 
 
 def fit(
@@ -30,7 +21,11 @@ def fit(
 ) -> dict[int, Fitted]:
     """By the number of the features' truth. A target whose fits did not converge is left out."""
     regressed = [number for number, classify in enumerate(classifies) if not classify]
-    probes = fit_ridge(features, folds, regressed, learner.alphas, learner.nested, method.ridge)
+    fitted = fit_ridge(features, folds, regressed, learner, method.ridge)
+    # Where none can be judged the first is taken, so that is the one nearest the default.
+    grid = sorted(learner.c, key=lambda c: abs(np.log(c)))
     for number in np.flatnonzero(classifies).tolist():
-        probes[number] = fit_logistic(features, folds, number, method.logistic)
-    return {n: Fitted(fits) for n, fits in probes.items() if all(fit.converged for fit in fits)}
+        given = features, folds, number, method.logistic, len(grid) > 1
+        candidates = [partial(fit_logistic, *given, c) for c in grid]
+        fitted[number] = cross_fit(features, folds, number, True, candidates, learner)
+    return {n: each for n, each in fitted.items() if all(p.converged for p in each.probes)}

@@ -17,13 +17,13 @@ from aqstore.probing.footprints import Effort, few_rows
 from aqstore.probing.lanes import Lane
 from aqstore.probing.lbfgs import Search, in_lockstep, search
 from aqstore.probing.probes import Probe
-from aqstore.probing.scales import Scaler
+from aqstore.probing.scales import Scaler, trained_on
 from aqstore.probing.whitening import surveyor
 
-C = 1.0
 TOLERANCE = 1e-7  # of the objective, for each row, were every class as rare as the rarest
 LOOSEST = 1e-3  # in all: directions that only the penalty holds get no firmer with more rows
 STEEPEST = 1e-4  # of the gradient, for each row: scikit-learn's own test
+ROUGH = 1e-4  # of the objective, for each row, in a fit that only ranks its layer
 
 
 def _basis(classes: int) -> np.ndarray:
@@ -35,9 +35,19 @@ def _basis(classes: int) -> np.ndarray:
     return np.array([[0.0], [1.0]]) if classes == 2 else helmert(classes).T
 
 
-def fit_logistic(features: Features, folds: Folds, number: int, effort: Effort) -> list[Probe]:
-    """A probe of the features' truth `number` for each of `folds.held_out`.
+def fit_logistic(
+    features: Features,
+    folds: Folds,
+    number: int,
+    effort: Effort,
+    compared: bool,
+    c: float,
+    sets: Sequence[HeldOut],
+) -> list[Probe]:
+    """A probe of the features' truth `number` for each training set.
 
+    Inner sets are fitted roughly, unless this `c` is `compared` with others: stopping early would
+    pass for a smaller one.
     Every training set must have every label, 0 to K−1.
     """
     by_fold = folds.class_counts(features.truths[number])
@@ -48,19 +58,19 @@ def fit_logistic(features: Features, folds: Folds, number: int, effort: Effort) 
     # apart, and the loss ends up far flatter than it starts.
     flatness = 1e-4 if few_rows(features.rows, features.width) else 5e-4
     curvature = min(flatness * max(2, features.rows / features.width), 1 / max(4, classes))
-    survey = surveyor(features, folds, 1 / (C * curvature), effort.rank)
+    survey = surveyor(features, folds, 1 / (c * curvature), effort.rank)
 
     def fit_team(team: Sequence[HeldOut]) -> list[Probe]:
         scalers, whiteners = zip(*survey(team), strict=True)
-        counts = [np.delete(by_fold, list(held_out), axis=0).sum(axis=0) for held_out in team]
+        trains = np.array([trained_on(held_out, folds.count) for held_out in team])
+        counts = trains @ by_fold
         balance = np.array([_balance(count, basis, features.width) for count in counts])
 
         def evaluate(
             fits: list[int], points: np.ndarray
         ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            held_out = np.array([min(team[fit], default=-1) for fit in fits])
-            loss, own_scalers = _LogLoss(number, basis, held_out), [scalers[fit] for fit in fits]
-            values, gradients = _objective(features, loss, own_scalers, points.reshape(-1, *shape))
+            loss, own = _LogLoss(number, basis, trains[fits]), [scalers[fit] for fit in fits]
+            values, gradients = _objective(features, loss, own, points.reshape(-1, *shape), c)
             slopes = gradients[..., :-1].astype(np.float32)
             whitened = gradients / features.rows
             whitened[..., :-1] = [
@@ -69,22 +79,27 @@ def fit_logistic(features: Features, folds: Folds, number: int, effort: Effort) 
             steered = balance[fits] @ whitened
             return values, gradients.reshape(points.shape), steered.reshape(points.shape)
 
-        searches = [_search(count, basis, features.width) for count in counts]
+        searches = [
+            _search(count, basis, features.width, rough=len(held_out) > 1 and not compared)
+            for held_out, count in zip(team, counts, strict=True)
+        ]
         probes = []
         for scaler, (point, converged) in zip(
             scalers, in_lockstep(searches, evaluate), strict=True
         ):
             fit = point.reshape(shape) if classes == 2 else basis @ point.reshape(shape)
-            probes.append(Probe(scaler, fit[:, :-1], fit[:, -1], 1 / C, converged, classifies=True))
+            probes.append(Probe(scaler, fit[:, :-1], fit[:, -1], 1 / c, converged, classifies=True))
         return probes
 
-    return features.in_teams(fit_team, folds.held_out, effort.team)
+    return features.in_teams(fit_team, sets, effort.team)
 
 
-def _search(counts: np.ndarray, basis: np.ndarray, width: int) -> Search:
+def _search(counts: np.ndarray, basis: np.ndarray, width: int, rough: bool) -> Search:
     """One that starts from the best fit that ignores the features."""
     bias = np.log(counts / counts[0]) @ basis
     start = np.column_stack([np.zeros((len(bias), width)), bias]).ravel()
+    if rough:
+        return search(start, ROUGH * counts.sum(), np.inf)
     tolerance = min(TOLERANCE * len(counts) * counts.min(), LOOSEST)
     return search(start, tolerance, STEEPEST * counts.sum())
 
@@ -102,7 +117,7 @@ class _LogLoss:
 
     number: int
     basis: np.ndarray
-    held_out: np.ndarray  # each fit's fold, or −1
+    trains: np.ndarray  # (fit, fold)
 
     def __call__(self, slopes: np.ndarray, bias: np.ndarray, lane: Lane) -> list[Tensor]:
         """By fit, in one tensor: the loss, and its gradient by the bias and by the slopes."""
@@ -117,7 +132,7 @@ class _LogLoss:
             logits = basis @ (logits + offsets)  # (fit, class, row)
             logits -= xp.amax(logits, axis=1, keepdims=True)
             labels, rows = device.put(part.truths[self.number]), device.put(np.arange(len(values)))
-            training = device.put((part.fold != self.held_out[:, None]).astype(np.float32))
+            training = device.put(self.trains[:, part.fold].astype(np.float32))
             true_logits = logits[:, labels, rows]
             shares = xp.exp(logits, out=logits)
             total = shares.sum(axis=1)
@@ -131,7 +146,7 @@ class _LogLoss:
 
 
 def _objective(
-    features: Features, loss: _LogLoss, scalers: Sequence[Scaler], points: np.ndarray
+    features: Features, loss: _LogLoss, scalers: Sequence[Scaler], points: np.ndarray, c: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Values (fit,) and gradients, for points (fit, output, feature + 1)."""
     means = np.array([scaler.mean for scaler in scalers])[:, None] - features.origin
@@ -142,6 +157,6 @@ def _objective(
     (totals,) = features.total(partial(loss, slopes, bias))
     losses, by_bias, by_slopes = np.hsplit(features.device.host(totals), [1, 1 + bias.shape[1]])
     by_slopes = by_slopes.reshape(slopes.shape)
-    by_weights = (by_slopes - by_bias[..., None] * means) * inverse_scales + weights / C
-    values = losses[:, 0] + np.vecdot(weights, weights).sum(axis=1) / (2 * C)
+    by_weights = (by_slopes - by_bias[..., None] * means) * inverse_scales + weights / c
+    values = losses[:, 0] + np.vecdot(weights, weights).sum(axis=1) / (2 * c)
     return values, np.concatenate([by_weights, by_bias[..., None]], axis=-1)

@@ -18,8 +18,8 @@ ROW_ALLOWANCE = 150 * 10**6
 # Each from the fastest to the smallest.
 SKETCHES = [Effort(*sizes) for sizes in [(16, 256), (16, 128), (8, 128), (8, 64), (4, 64), (2, 64)]]
 RIDGE = [Effort(1), *SKETCHES, Effort(1, 64), Effort(1, 8)]
-LOGISTIC = [Effort(12), Effort(3), *SKETCHES, Effort(1), *RIDGE[-2:]]
-LOGISTIC_OF_FEW_ROWS = [Effort(12, 64), *SKETCHES[-2:], *RIDGE[-2:]]
+LOGISTIC = [Effort(16), Effort(12), Effort(3), *SKETCHES, Effort(1), *RIDGE[-2:]]
+LOGISTIC_OF_FEW_ROWS = [Effort(16, 64), Effort(12, 64), *SKETCHES[-2:], *RIDGE[-2:]]
 
 
 @dataclass(frozen=True)

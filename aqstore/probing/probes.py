@@ -1,4 +1,4 @@
-"""A fitted linear probe, and its predictions on a layer."""
+"""A fitted probe, and its predictions on a layer."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,9 +7,25 @@ from functools import partial
 import numpy as np
 from scipy.special import log_softmax
 
+from aqstore.probing.devices import Device, Tensor
 from aqstore.probing.features import Features
 from aqstore.probing.lanes import Lane
 from aqstore.probing.scales import Scaler
+
+
+@dataclass(frozen=True)
+class Affine:
+    """A probe restated for values measured from a layer's origin, as a pass meets them."""
+
+    slopes: Tensor
+    bias: np.ndarray
+
+    def on(self, device: Device, precision: type[np.floating]) -> "Affine":
+        return Affine(device.put(self.slopes.astype(precision)), self.bias)
+
+    def __call__(self, values: Tensor) -> Tensor:
+        """(row, output), short of the `bias`, which the host adds in float64."""
+        return values @ self.slopes.T
 
 
 @dataclass(frozen=True)
@@ -26,6 +42,9 @@ class Probe:
     converged: bool
     classifies: bool = False
 
+    def affine(self, origin: np.ndarray) -> Affine:
+        return Affine(*self.scaler.affine(self.weights, self.bias, origin))
+
     def tensors(self) -> dict[str, np.ndarray]:
         """As scikit-learn's StandardScaler and linear models hold them."""
         inverse = self.scaler.inverse_scale
@@ -38,10 +57,22 @@ class Probe:
         }
 
 
+@dataclass(frozen=True)
+class Fitted:
+    """A probe for each of `folds.held_out`.
+
+    `merits` has, for each fold, the R² or accuracy that cross-validation on the other folds
+    expects of this layer, and so a way to choose among layers that has not seen the fold.
+    """
+
+    probes: list[Probe]
+    merits: np.ndarray | None = None
+
+
 def apply(probe: Mapping[str, np.ndarray], values: np.ndarray, classifies: bool) -> np.ndarray:
     """What a probe's stored `tensors` predict for activations (row, feature), as `predict` does."""
     outputs = (values - probe["mean"]) / probe["scale"] @ probe["coef"].T + probe["intercept"]
-    return _chances(outputs) if classifies else outputs[:, 0]
+    return chances(outputs) if classifies else outputs[:, 0]
 
 
 def predict(features: Features, by_target: Sequence[Sequence[Probe]]) -> list[np.ndarray]:
@@ -67,7 +98,7 @@ def predict(features: Features, by_target: Sequence[Sequence[Probe]]) -> list[np
         row = 0
         for tile in tiles:
             rows = slice(row, row := row + len(tile))
-            predicted[rows] = _chances(tile[:, columns]) if probe.classifies else tile[:, start - 1]
+            predicted[rows] = chances(tile[:, columns]) if probe.classifies else tile[:, start - 1]
     return predictions
 
 
@@ -87,5 +118,6 @@ def _outputs(slopes: np.ndarray, bias: np.ndarray, lane: Lane) -> list[np.ndarra
     return tiles
 
 
-def _chances(logits: np.ndarray) -> np.ndarray:
+def chances(logits: np.ndarray) -> np.ndarray:
+    """Log-probabilities (row, class)."""
     return log_softmax(np.pad(logits, [(0, 0), (int(logits.shape[1] == 1), 0)]), axis=1)

@@ -12,6 +12,13 @@ from aqstore.probing.folds import Folds
 from aqstore.probing.lanes import Lane
 
 
+def trained_on(held_out: Collection[int], folds: int) -> np.ndarray:
+    """Whether a training set has each fold."""
+    trains = np.ones(folds, bool)
+    trains[list(held_out)] = False
+    return trains
+
+
 def inverse_scale(mean: Tensor, mean_square: Tensor) -> Tensor:
     """One over the standard deviation, or 0 for a constant feature."""
     variance = mean_square - mean**2

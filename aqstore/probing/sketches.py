@@ -10,7 +10,7 @@ from aqstore.probing.devices import Tensor
 from aqstore.probing.features import Features
 from aqstore.probing.folds import HeldOut
 from aqstore.probing.lanes import Lane
-from aqstore.probing.scales import Scaler, Scales
+from aqstore.probing.scales import Scaler, Scales, trained_on
 
 Precision = type[np.float32] | type[np.float64]
 
@@ -26,7 +26,7 @@ class Gram:
 
     @classmethod
     def of(cls, scales: Scales, held_out: HeldOut) -> "Gram":
-        return cls(scales.scaler(held_out), ~np.isin(range(len(scales.counts)), list(held_out)))
+        return cls(scales.scaler(held_out), trained_on(held_out, len(scales.counts)))
 
 
 def multiply(

@@ -39,16 +39,17 @@ def surveyor(features: Features, folds: Folds, penalty: float, rank: int) -> Sur
 def _by_moments(
     features: Features, folds: Folds, penalty: float, team: Sequence[HeldOut]
 ) -> list[tuple[Scaler, Whiten]]:
-    apart = frozenset().union(*team)
-    bins = [frozenset([fold]) for fold in sorted(apart)]
-    if common := frozenset(range(folds.count)) - apart:
-        bins.append(common)
+    # Folds that the same sets lack share their moments.
+    alike: dict[tuple[bool, ...], list[int]] = {}
+    for fold in range(folds.count):
+        alike.setdefault(tuple(fold in held_out for held_out in team), []).append(fold)
+    bins = sorted(alike.values(), key=lambda own: not any(own[0] in held for held in team))
     moments = features.total(partial(bin_moments, bins, Regressed()))
     penalty = max(penalty, 1e-5 * features.rows)  # or the gradient's rounding would steer
 
     def survey(held_out: HeldOut) -> tuple[Scaler, Whiten]:
         device = features.device
-        parts = [part for own, part in zip(bins, moments, strict=True) if own != held_out]
+        parts = [part for own, part in zip(bins, moments, strict=True) if own[0] not in held_out]
         scaler, gram, _ = standardised(parts, features.origin, device)
         return scaler, partial(_through, device.single(device.inverse_root(gram, penalty)), device)
 

@@ -1,0 +1,167 @@
+"""Cross-validation inside the training folds. It chooses penalties, and ranks layers.
+
+What it finds for a fold rests on no row of that fold.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from aqstore.probing.features import Features
+from aqstore.probing.folds import Folds, HeldOut
+from aqstore.probing.footprints import BUNDLES, Learner
+from aqstore.probing.lanes import Lane
+from aqstore.probing.probes import Affine, Fitted, Probe, chances
+from aqstore.probing.scales import trained_on
+
+Trials = dict[int, HeldOut]  # each fold that is judged, and what the fit that predicts it lacks
+Train = Callable[[Sequence[HeldOut]], list[Probe]]  # a probe for each training set
+
+
+def bundles(count: int) -> list[HeldOut]:
+    return [frozenset(range(first, count, BUNDLES)) for first in range(min(count, BUNDLES))]
+
+
+def paired_trials(count: int) -> list[Trials]:
+    """For each fold. The fit that lacks two bundles serves both, so there are at most ten."""
+    by_bundle = [
+        {fold: own | other for other in bundles(count) if other != own for fold in sorted(other)}
+        for own in bundles(count)
+    ]
+    return [by_bundle[fold % BUNDLES] for fold in range(count)]
+
+
+def sets_of(trials: Sequence[Trials]) -> list[HeldOut]:
+    return list(dict.fromkeys(held for each in trials for held in each.values()))
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    """Turns folds' summed errors into one R² or accuracy, as the reported scores are formed.
+
+    `worst` is each fold's error at a score of 0: its rows, or its squares about its mean.
+    """
+
+    rows: np.ndarray
+    means: np.ndarray
+    worst: np.ndarray
+    pooled: bool
+
+    @classmethod
+    def of(cls, truth: np.ndarray, folds: Folds, classifies: bool) -> "Yardstick":
+        rows = np.bincount(folds.of_row)
+        if classifies:
+            return cls(rows, np.zeros(len(rows)), rows, folds.pooled)
+        # Measured from one of its own values, a constant fold has no rounding to pass for spread.
+        sample = np.empty(len(rows))
+        sample[folds.of_row] = truth
+        shifted = truth - sample[folds.of_row]
+        means = np.bincount(folds.of_row, shifted) / rows
+        squares = np.bincount(folds.of_row, (shifted - means[folds.of_row]) ** 2)
+        return cls(rows, sample + means, squares, folds.pooled)
+
+    def shortfall(self, judged: Sequence[int], errors: np.ndarray) -> np.ndarray | None:
+        """1 − score for each candidate, from errors (fold, candidate). None where undefined."""
+        worst = self.worst[judged]
+        if self.pooled and len(judged):
+            rows, means = self.rows[judged], self.means[judged] - self.means[judged[0]]
+            between = rows @ (means - rows @ means / rows.sum()) ** 2
+            worst, errors = worst.sum(keepdims=True) + between, errors.sum(axis=0, keepdims=True)
+        varies = worst > 0
+        return np.mean(errors[varies] / worst[varies, None], axis=0) if varies.any() else None
+
+    def choose(self, judged: Sequence[int], losses: np.ndarray) -> tuple[int, bool]:
+        """The best candidate, and whether all were judged: one that was not might be better."""
+        if (totals := self.shortfall(judged, losses)) is None:
+            totals = losses.sum(axis=0)
+        return int(np.argmin(totals)), bool(np.isfinite(totals).all())
+
+    def merit(self, judged: Sequence[int], losses: np.ndarray, errors: np.ndarray) -> float:
+        """The score of the candidate with the least loss."""
+        (best, known), found = self.choose(judged, losses), self.shortfall(judged, errors)
+        return 1 - found[best] if known and found is not None else np.nan
+
+
+def cross_fit(
+    features: Features,
+    folds: Folds,
+    number: int,
+    classifies: bool,
+    candidates: Sequence[Train],
+    learner: Learner,
+) -> Fitted:
+    """For each of `folds.held_out`, the probe of the candidate with the least loss inside it.
+
+    Where nothing can be judged, that is the first.
+    """
+    truth, outer, chooses = features.truths[number], folds.held_out, len(candidates) > 1
+    wanted = learner.ranked or (chooses and learner.nested)
+    inner = paired_trials(folds.count) if wanted else []
+    if classifies and inner:
+        counts = folds.class_counts(truth)
+        whole = {held for held in sets_of(inner) if np.delete(counts, list(held), 0).any(0).all()}
+        inner = [{fold: held for fold, held in each.items() if held in whole} for each in inner]
+    overall = dict(enumerate(outer[:-1])) if chooses else {}
+    judged = sets_of([overall, *inner])
+
+    def attempt(train: Train) -> tuple[list[Probe], np.ndarray]:
+        sets = [*outer, *sets_of(inner)]
+        by_set = dict(zip(sets, train(sets), strict=True))
+        found = judge(features, folds, number, [(held, by_set[held]) for held in judged])
+        return [by_set[held] for held in outer], found
+
+    probes, found = zip(*map(attempt, candidates), strict=True)
+    by_set = dict(zip(judged, np.stack(found, axis=-1), strict=True))
+    yardstick = Yardstick.of(truth, folds, classifies)
+
+    def table(trials: Trials) -> np.ndarray:
+        """Losses and errors, each (fold, candidate)."""
+        rows = [by_set[held][:, fold] for fold, held in trials.items()]
+        return np.reshape(rows, (-1, 2, len(candidates))).swapaxes(0, 1)
+
+    def chosen(place: int) -> Probe:
+        nested = chooses and learner.nested and place < folds.count
+        trials = inner[place] if nested else overall
+        best, known = yardstick.choose(list(trials), table(trials)[0])
+        return probes[best][place] if known else replace(probes[best][place], converged=False)
+
+    merits = [yardstick.merit(list(each), *table(each)) for each in inner if learner.ranked]
+    return Fitted(list(map(chosen, range(len(outer)))), np.array(merits) if merits else None)
+
+
+def judge(
+    features: Features, folds: Folds, number: int, fits: Sequence[tuple[HeldOut, Probe]]
+) -> np.ndarray:
+    """Each probe's summed loss and errors on each fold that it lacks: (probe, 2, fold). One pass.
+
+    They are log-loss and wrong rows, or both are the squared error. NaN if it did not converge.
+    """
+    if not fits:
+        return np.empty((0, 2, folds.count))
+    lacks = np.array([~trained_on(held, folds.count) for held, _ in fits])
+    maps = [probe.affine(features.origin) for _, probe in fits]
+    (found,) = features.total(partial(_errors, maps, lacks, number, fits[0][1].classifies))
+    found[[not probe.converged for _, probe in fits]] = np.nan
+    return found
+
+
+def _errors(
+    maps: Sequence[Affine], lacks: np.ndarray, number: int, classifies: bool, lane: Lane
+) -> list[np.ndarray]:
+    device, found = lane.device, np.zeros((len(maps), 2, lacks.shape[1]))
+    placed = [each.on(device, np.float32) for each in maps]
+    for part, values in lane:
+        for forward, lacked, totals in zip(placed, lacks, found, strict=True):
+            if not len(places := np.flatnonzero(lacked[part.fold])):
+                continue
+            outputs = device.host(forward(values[device.put(places)])) + forward.bias
+            truth = part.truths[number][places]
+            if classifies:
+                logs = chances(outputs)
+                by_row = -logs[np.arange(len(truth)), truth], logs.argmax(axis=1) != truth
+            else:
+                by_row = ((outputs[:, 0] - truth) ** 2,) * 2
+            totals += [np.bincount(part.fold[places], each, len(lacked)) for each in by_row]
+    return [found]
