@@ -13,7 +13,7 @@ from aqstore.errors import AqstoreError
 from aqstore.prompts import lexicon
 from aqstore.prompts.chat import Conversation
 from aqstore.prompts.columns import find_text_column, fold
-from aqstore.prompts.locate import BUNDLED, locate
+from aqstore.prompts.locate import BUNDLED, QUESTIONS, locate
 from aqstore.prompts.reading import Reading
 from aqstore.prompts.sources import Source
 from aqstore.prompts.spans import Span, has_marks, marked_spans
@@ -70,8 +70,11 @@ def load_prompts(
     With `limit`, only the first so many prompts are kept.
     """
     limit = checked_limit(limit)
-    if templates is None and isinstance(dataset, str) and dataset in BUNDLED:
-        templates = BUNDLED[dataset] / "templates.txt"
+    bundled = dataset if isinstance(dataset, str) and dataset in BUNDLED else None
+    if bundled == QUESTIONS and templates is not None:
+        raise AqstoreError(f"{bundled} is whole questions, not a lexicon. Leave out --templates.")
+    if bundled and bundled != QUESTIONS and templates is None:
+        templates = BUNDLED[bundled] / "templates.txt"
     source = locate(dataset, text_column, streaming=False)
     if templates is not None:
         words, patterns = _read_lexicon(source, text_column), lexicon.read_templates(templates)
@@ -83,6 +86,11 @@ def load_prompts(
     survey = Survey(text_column, pieces)
     rows = pd.concat([reading.checked(piece, survey) for piece in pieces], ignore_index=True)
     return Prompts(source.name, rows, reading.text_column, is_chat=bool(reading.chat_column))
+
+
+def usual_targets(dataset: Any) -> tuple[str, ...]:
+    """What a store of it should remember to probe, where the names of its columns would mislead."""
+    return ("label",) if isinstance(dataset, str) and dataset == QUESTIONS else ()
 
 
 def checked_limit(limit: int | None) -> int:

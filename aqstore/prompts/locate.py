@@ -15,12 +15,17 @@ from aqstore.prompts.pieces import counted, from_records
 from aqstore.prompts.sources import Source, from_files
 from aqstore.prompts.text import COMPRESSIONS, File
 
-BUNDLED = {path.name: path for path in (Path(__file__).parent / "bundled").iterdir()}
+BUNDLED = {path.name: path for path in sorted((Path(__file__).parent / "bundled").iterdir())}
+QUESTIONS = "hallucination"  # the other bundled sets are lexicons
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 FILE_SUFFIXES = (*files.READERS, *COMPRESSIONS, ".xls", ".zip")
 
 
 def locate(dataset: Any, text_column: str | None, *, streaming: bool) -> Source:
+    if isinstance(dataset, str) and dataset == QUESTIONS:
+        from aqstore.prompts.pairs import hallucination  # which reads its tables through here
+
+        return from_frame(hallucination(), dataset)
     if isinstance(dataset, str) and dataset in BUNDLED:
         lexicon = str(BUNDLED[dataset] / "lexicon.csv")
         return from_files(dataset, dataset, {"": [File(lexicon, lexicon)]}, text_column)
