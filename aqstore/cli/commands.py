@@ -50,6 +50,7 @@ def main() -> None:
     "--role", help="In a chat, whose words --pool word averages. [default: the last turn]"
 )
 @click.option("--truncate", metavar="left|right", help="Cut long prompts. [default: refuse them]")
+@click.option("--transform", metavar="upper", help="Store an upper-cased copy of the prompts.")
 @flags.target
 @flags.group
 @flags.listed("--pool", "Of mean, content, last, first, max, word, tokens. [default: mean,last]")
@@ -58,6 +59,7 @@ def main() -> None:
 )
 @flags.layers
 @click.option("--revision", help="A branch, tag or commit of the model.")
+@click.option("--random-weights", is_flag=True, help="Use the model as it is before training.")
 @click.option("--trust-remote-code", is_flag=True, help="Run the Python code that a model brings.")
 @flags.device
 @click.option("--dtype", help="float32, bfloat16 or float16. [default: float32 on a CPU]")

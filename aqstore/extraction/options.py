@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 
 from aqstore.errors import AqstoreError
+from aqstore.extraction.transforms import TRANSFORMS
 from aqstore.models.pools import POOLS
 from aqstore.models.self_check import BATCHINGS
 from aqstore.models.sites import SITES
@@ -34,6 +35,7 @@ class Options:
     chat: bool = False
     role: str | None = None
     truncate: str | None = None
+    transform: str | None = None
     target: Names | None = None
     group: str | None = None
     pool: Names | None = None
@@ -41,6 +43,7 @@ class Options:
     layers: Layers | None = None
     tokenizer: Any = None
     revision: str | None = None
+    random_weights: bool = False
     trust_remote_code: bool = False
     device: str | torch.device | None = None
     dtype: str | torch.dtype | None = None
@@ -56,6 +59,8 @@ class Options:
         one_of("--batching", self.batching, BATCHINGS)
         if self.truncate is not None:
             one_of("--truncate", self.truncate, ("left", "right"))
+        if self.transform is not None:
+            one_of("--transform", self.transform, TRANSFORMS)
         if self.streaming and self.templates is not None:
             raise AqstoreError("A lexicon is read whole. Leave out --streaming, or --templates.")
         if self.append and not self.out:

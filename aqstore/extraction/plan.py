@@ -13,9 +13,10 @@ from aqstore.extraction.options import Options
 from aqstore.extraction.ranks import Ranks
 from aqstore.extraction.reading import Reader
 from aqstore.extraction.sources import SAMPLE_ROWS, Flow, Table
+from aqstore.extraction.transforms import transformation
 from aqstore.memory import read_memory
 from aqstore.models import anatomy, devices, identity, loading, sites
-from aqstore.models.checkpoint import public_name, resolve
+from aqstore.models.checkpoint import RANDOM_NAME, public_name, resolve
 from aqstore.models.hooks import has_own_hooks
 from aqstore.models.placement import Placement, Room
 from aqstore.prompts import load_prompts, stream_prompts
@@ -67,8 +68,11 @@ class Plan:
         self.checkpoint = resolve(
             options.model, options.tokenizer, options.revision, options.trust_remote_code
         )
+        if options.random_weights:
+            self.checkpoint = self.checkpoint.untrained()
         if not options.out:
-            self._take(self._default_folder(prompts.name))
+            name = "-".join(filter(None, [prompts.name, options.transform]))
+            self._take(self._default_folder(name))
         self.exists = holds_store(self.folder)
         # A store that is to be replaced has no say, and may be too damaged to read.
         self.stored = None if options.overwrite else existing_manifest(self.folder)
@@ -84,14 +88,20 @@ class Plan:
         self.depth = sites.depth(self.taps)
         chat = options.chat or prompts.is_chat
         reader = Reader(self.checkpoint, options.pools, chat, options.role, options.truncate)
-        self.source = Flow(stream, prompts, reader) if options.streaming else Table(prompts, reader)
+        change = transformation(options.transform, reader)
+        self.source = (
+            Flow(stream, prompts, reader, change)
+            if options.streaming
+            else Table(change(prompts), reader)
+        )
 
     def _take(self, folder: Path) -> None:
         """Called as soon as the store's folder is known."""
         self.folder = folder
 
     def _default_folder(self, dataset: str) -> Path:
-        parts = (name.rpartition("/")[2] for name in (self.checkpoint.name, dataset))
+        model = self.checkpoint.name.replace(RANDOM_NAME, "-random-weights")
+        parts = (name.rpartition("/")[2] for name in (model, dataset))
         return STORES / (re.sub(r"[^\w.-]+", "-", "-".join(parts)) + ".zarr")
 
     def _device_and_dtype(self, stored: str | None) -> tuple[torch.device, torch.dtype]:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from aqstore.extraction.ranks import Ranks
 from aqstore.extraction.reading import Reader, SegmentInput, Texts
+from aqstore.extraction.transforms import Change
 from aqstore.prompts import Prompts, Stream
 from aqstore.store.files import digest_of
 from aqstore.store.recipe import STREAM
@@ -72,13 +73,16 @@ class Table:
 class Flow(Table):
     """A stream. Only its first rows are known, and `rows` once it has been read to the end."""
 
-    def __init__(self, stream: Stream, first: Prompts, reader: Reader) -> None:
-        super().__init__(first, reader)
-        self.stream, self.name = stream, stream.name
+    def __init__(self, stream: Stream, first: Prompts, reader: Reader, change: Change) -> None:
+        super().__init__(change(first), reader)
+        self.stream, self.change = stream, change
         self.rows, self.expected_rows, self.dropped = None, stream.expected_rows, 0
 
     def tables(self, skip: int) -> Iterator[pa.Table]:
-        return (self.reader.texts(part).table for part in self.stream.cut(SAMPLE_ROWS, skip))
+        return (part.table for part in self._runs(SAMPLE_ROWS, skip))
+
+    def _runs(self, rows: int, skip: int) -> Iterator[Texts]:
+        return (self.reader.texts(self.change(part)) for part in self.stream.cut(rows, skip))
 
     def drop(self, rows: int) -> None:
         self.dropped = rows
@@ -103,8 +107,8 @@ class Flow(Table):
     def _compared(self, draft: Draft) -> Iterator[tuple[int, Texts, str | None]]:
         """Each segment's number and rows, and their digest unless they are stored already."""
         manifest, size, read = draft.manifest, draft.manifest.segment_rows, 0
-        for number, prompts in enumerate(self.stream.cut(size, self.dropped)):
-            rows, stored = self.reader.texts(prompts), draft.whole.get(number)
+        for number, rows in enumerate(self._runs(size, self.dropped)):
+            stored = draft.whole.get(number)
             span, digest = manifest.span(number), digest_of(rows.digests())
             if manifest.rows and len(rows) != span.stop - span.start:
                 raise other_length(draft.folder, manifest)

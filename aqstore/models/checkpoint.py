@@ -2,7 +2,7 @@
 
 import copy
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -18,6 +18,8 @@ from aqstore.models import anatomy, identity
 from aqstore.models.failures import loading
 
 WEIGHT_NAMES = ("model.safetensors", "pytorch_model.bin")
+# What a model with random weights has after its name, and after the record of its weights.
+RANDOM_NAME, RANDOM_WEIGHTS = " (random weights)", "+random"
 
 
 @dataclass(frozen=True)
@@ -28,16 +30,33 @@ class Checkpoint:
     source: str | PreTrainedModel
     commit: str | None = None
     trust_remote_code: bool = False
+    random: str | None = None  # if the weights are to be drawn, what identifies the configuration
 
     @cached_property
     def weights(self) -> str:
         """A Hub commit, or a digest of the weights and configuration."""
+        if self.random:
+            return self.random + RANDOM_WEIGHTS
         if isinstance(self.source, nn.Module):
             return identity.model_digest(self.source)
+        return self._saved_identity(with_weights=True)
+
+    def untrained(self) -> "Checkpoint":
+        """The same architecture and tokenizer, with weights as they are before any training."""
+        config = copy.deepcopy(self.config)
+        vars(config).pop("quantization_config", None)
+        if isinstance(self.source, str):
+            source, origin = self.source, self._saved_identity(with_weights=False)
+        else:
+            source, origin = self.name, f"tensors:{identity.settings_digest(config).hexdigest()}"
+        name = self.name + RANDOM_NAME
+        return replace(self, name=name, config=config, source=source, random=origin)
+
+    def _saved_identity(self, with_weights: bool) -> str:
         if self.commit:
             return f"commit:{self.commit}"
         with_code = self.trust_remote_code and hasattr(self.config, "auto_map")
-        return identity.folder_digest(Path(self.source), with_code)
+        return identity.folder_digest(Path(str(self.source)), with_code, with_weights)
 
     def weight_files(self) -> list[Path]:
         """The files that transformers would load, downloaded if need be."""

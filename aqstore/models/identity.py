@@ -10,7 +10,7 @@ import torch
 import xxhash
 from accelerate.utils import align_module_device
 from torch import nn
-from transformers import PreTrainedModel
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from aqstore.console import byte_size, log
 from aqstore.models.hooks import has_own_hooks
@@ -32,8 +32,9 @@ def tokenizer_digest(tokenizer: Any) -> str:
     return xxhash.xxh3_128_hexdigest(f"{tokens}{samples}".encode())
 
 
-def folder_digest(folder: Path, with_code: bool) -> str:
-    patterns = ("config.json", "adapter_config.json", *WEIGHT_FILES, *["*.py"] * with_code)
+def folder_digest(folder: Path, with_code: bool, with_weights: bool = True) -> str:
+    weights = ("adapter_config.json", *WEIGHT_FILES) * with_weights
+    patterns = ("config.json", *weights, *["*.py"] * with_code)
     paths = [path for pattern in patterns for path in sorted(folder.glob(pattern))]
     if (size := sum(path.stat().st_size for path in paths)) > QUIET_BYTES:
         log.info("Reading the model's %s once, to identify it.", byte_size(size))
@@ -44,13 +45,17 @@ def folder_digest(folder: Path, with_code: bool) -> str:
     return f"files:{digest.hexdigest()}"
 
 
+def settings_digest(config: PreTrainedConfig) -> xxhash.xxh3_128:
+    settings = config.to_diff_dict()
+    for key in ("_name_or_path", "transformers_version", "use_cache", "output_hidden_states"):
+        settings.pop(key, None)
+    return xxhash.xxh3_128(repr(sorted(settings.items())).encode())
+
+
 def model_digest(model: PreTrainedModel) -> str:
     if has_own_hooks(model):  # nothing identifies what they do, so such a run matches no other
         return f"hooked:{secrets.token_hex(16)}"
-    settings = model.config.to_diff_dict()
-    for key in ("_name_or_path", "transformers_version", "use_cache", "output_hidden_states"):
-        settings.pop(key, None)
-    digest = xxhash.xxh3_128(repr(sorted(settings.items())).encode())
+    digest = settings_digest(model.config)
     for module in model.modules():
         if type(module).__module__.startswith("peft."):
             digest.update(repr([getattr(module, key, None) for key in ADAPTER_SETTINGS]).encode())

@@ -18,6 +18,7 @@ from aqstore.models.engine import Engine
 from aqstore.models.failures import loading
 from aqstore.models.hooks import has_own_hooks
 from aqstore.models.placement import Placement, Room, Sizes, place, resident
+from aqstore.models.untrained import RandomWeights
 
 
 def outline(checkpoint: Checkpoint, dtype: torch.dtype, depth: int | None = None) -> Any:
@@ -69,14 +70,18 @@ def load(checkpoint: Checkpoint, depth: int, placement: Placement) -> Engine:
     if not isinstance(checkpoint.source, str):
         return Engine(_converted(checkpoint.source, placement), placement)
     lacking = partial(_refuse_lacking, checkpoint.name)
+    drawn = RandomWeights(outline(checkpoint, torch.float32)) if checkpoint.random else None
     if placement.kind == "streamed":
         from aqstore.models.streaming import StreamedEngine
         from aqstore.models.weights import Weights
 
         whole = outline(checkpoint, placement.dtype, depth)
         with loading(checkpoint.name):
-            weights = Weights(whole, checkpoint.weight_files())
+            weights = drawn or Weights(whole, checkpoint.weight_files())
         return StreamedEngine(whole, weights, placement, lacking)
+    if drawn:
+        whole = drawn.filled(outline(checkpoint, placement.dtype, depth), placement)
+        return Engine(anatomy.text_model(whole), placement)
     with loading(checkpoint.name):
         model, report = _loader(checkpoint).from_pretrained(
             checkpoint.source,

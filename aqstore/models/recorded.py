@@ -15,7 +15,7 @@ from huggingface_hub import is_offline_mode, snapshot_download
 from aqstore.console import log
 from aqstore.errors import AqstoreError
 from aqstore.models import identity
-from aqstore.models.checkpoint import Checkpoint, resolve
+from aqstore.models.checkpoint import RANDOM_NAME, RANDOM_WEIGHTS, Checkpoint, resolve
 from aqstore.models.failures import loading
 from aqstore.store.files import digest_of
 from aqstore.store.recipe import Recipe
@@ -49,7 +49,9 @@ def recorded_model(name: str | None, recipe: Recipe, weights: bool = True) -> It
 
     Given the name itself, transformers would prefer any local folder that happens to have it.
     """
-    commit = COMMIT.fullmatch(recipe.weights)
+    commit = COMMIT.fullmatch(recipe.weights.removesuffix(RANDOM_WEIGHTS))
+    if recipe.weights.endswith(RANDOM_WEIGHTS):
+        name, weights = name and name.removesuffix(RANDOM_NAME), False
     if not (commit and name and HUB_ID.fullmatch(name)):
         raise AqstoreError(
             f"The store was made with a local or loaded model, which it calls {name!r:.80}. "
@@ -72,7 +74,8 @@ def recorded_model(name: str | None, recipe: Recipe, weights: bool = True) -> It
         (view := Path(scratch, name)).mkdir(parents=True)
         for path in files.values():
             (view / path.name).symlink_to(path.resolve())
-        yield _with_its_tokenizer(replace(resolve(view), name=name, commit=commit[1]), recipe)
+        checkpoint = replace(resolve(view), name=name, commit=commit[1])
+        yield _with_its_tokenizer(_untrained_if_so(checkpoint, recipe), recipe)
 
 
 def _unsafe_setting(files: dict[str, Path]) -> str | None:
@@ -100,10 +103,10 @@ def _noted(pairs: list[tuple[str, Any]], settings: list[tuple[str, Any]]) -> dic
 
 def given_model(model: Any, tokenizer: Any, recipe: Recipe, trust_remote_code: bool) -> Checkpoint:
     """The model that the user chose. A Hub id is taken at the recorded commit."""
-    commit = COMMIT.fullmatch(recipe.weights)
+    commit = COMMIT.fullmatch(recipe.weights.removesuffix(RANDOM_WEIGHTS))
     on_hub = isinstance(model, str) and not Path(model).expanduser().is_dir()
     revision = commit[1] if commit and on_hub else None
-    checkpoint = resolve(model, tokenizer, revision, trust_remote_code)
+    checkpoint = _untrained_if_so(resolve(model, tokenizer, revision, trust_remote_code), recipe)
     kinds = [weights.partition(":")[0] for weights in (recipe.weights, checkpoint.weights)]
     if kinds[0] != kinds[1] or kinds[0] == "hooked":
         log.warning(
@@ -117,6 +120,10 @@ def given_model(model: Any, tokenizer: Any, recipe: Recipe, trust_remote_code: b
             f"and the store records {recipe.weights:.80}. Give the model that made the store."
         )
     return _with_its_tokenizer(checkpoint, recipe)
+
+
+def _untrained_if_so(checkpoint: Checkpoint, recipe: Recipe) -> Checkpoint:
+    return checkpoint.untrained() if recipe.weights.endswith(RANDOM_WEIGHTS) else checkpoint
 
 
 def _with_its_tokenizer(checkpoint: Checkpoint, recipe: Recipe) -> Checkpoint:

@@ -13,6 +13,7 @@ from aqstore.models import anatomy
 from aqstore.models.engine import Engine
 from aqstore.models.placement import Placement
 from aqstore.models.transfers import beside, to_device
+from aqstore.models.untrained import RandomWeights
 from aqstore.models.weights import Weights
 
 TRIAL_BYTES = 2 * 2**30  # each check at start-up reads this much again
@@ -26,7 +27,7 @@ class StreamedEngine(Engine):
     def __init__(
         self,
         whole: PreTrainedModel,
-        weights: Weights,
+        weights: Weights | RandomWeights,
         placement: Placement,
         lacking: Callable[[list[str]], None],
     ) -> None:
