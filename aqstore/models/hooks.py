@@ -1,8 +1,9 @@
-"""Watch a model's activations without changing the model."""
+"""Watch or replace a model's activations without changing the model."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,11 +14,11 @@ from transformers.utils import ModelOutput
 from aqstore.errors import AqstoreError
 from aqstore.models.sites import Point, Taps
 
-See = Callable[[Point, torch.Tensor], None]
+See = Callable[[Point, torch.Tensor], torch.Tensor | None]  # may give a value to go on with
 Watch = Callable[[Callable[[], object], See], None]
 
 # Several passes may be under way at once, each in its own greenlet and so in its own context.
-_show: ContextVar[Callable[[Point, Any], None]] = ContextVar("show")
+_show: ContextVar[See] = ContextVar("show")
 
 
 class _SeenEnough(Exception):
@@ -28,12 +29,18 @@ class _SeenEnough(Exception):
 def tapped(model: nn.Module, taps: Taps) -> Iterator[Watch]:
     """Gives a function that runs a forward pass, shows it each point and ends it after the last."""
 
-    def before(point: Point, _: nn.Module, args: tuple, kwargs: dict[str, Any]) -> None:
-        _show.get(_ignore)(point, args[0] if args else kwargs["hidden_states"])
+    def before(point: Point, _: nn.Module, args: tuple, kwargs: dict[str, Any]) -> Any:
+        new = _show.get(_ignore)(point, args[0] if args else kwargs["hidden_states"])
+        if new is None:
+            return None
+        return ((new, *args[1:]), kwargs) if args else (args, kwargs | {"hidden_states": new})
 
-    def after(point: Point, _: nn.Module, args: tuple, output: Any) -> None:
+    def after(point: Point, _: nn.Module, args: tuple, output: Any) -> Any:
         several = isinstance(output, tuple | list | ModelOutput)
-        _show.get(_ignore)(point, output[0] if several else output)
+        new = _show.get(_ignore)(point, output[0] if several else output)
+        if new is not None and isinstance(output, ModelOutput):
+            return replace(output, **{next(iter(output)): new})  # type: ignore[type-var]
+        return (new, *output[1:]) if several and new is not None else new
 
     with ExitStack() as hooks:
         for point, tap in taps.items():
@@ -53,15 +60,16 @@ def _ignore(point: Point, value: Any) -> None:
 def _watch(taps: Taps, forward: Callable[[], object], see: See) -> None:
     unseen = set(taps)
 
-    def show(point: Point, value: Any) -> None:
+    def show(point: Point, value: Any) -> torch.Tensor | None:
         if point not in unseen:
             raise unusable(point, "runs more than once in a pass")
         if not isinstance(value, torch.Tensor):
             raise unusable(point, "gives no tensor")
-        see(point, value)
+        new = see(point, value)
         unseen.remove(point)
         if not unseen:
             raise _SeenEnough
+        return new
 
     token = _show.set(show)
     try:

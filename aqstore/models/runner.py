@@ -30,6 +30,14 @@ def _unheeded(_: float) -> None:
 
 
 @dataclass(frozen=True)
+class Edit:
+    """A change to activations at some taps, which all that follows in the pass then sees."""
+
+    taps: Taps
+    change: Callable[[Batch, Point, torch.Tensor], torch.Tensor]  # of (cell, feature)
+
+
+@dataclass(frozen=True)
 class Runner(Planner):
     taps: Taps
     pools: Sequence[str]
@@ -40,20 +48,26 @@ class Runner(Planner):
         batches: Sequence[Batch],
         deliver: Deliver,
         done: Callable[[float], None] = _unheeded,
+        edit: Edit | None = None,
     ) -> None:
         """Compute the batches' rows. `done` is told how many are behind.
 
         Where memory runs out, the rest are batched anew, and some vectors are delivered again.
         """
         picked = {pool: picked_tokens(pool, tokens) for pool in self.pools}
+        taps = {**(edit.taps if edit else {}), **self.taps}
 
         def pooling(batch: Batch) -> See:
             poolers = {pool: Pooler(pool, picked[pool], tokens, batch) for pool in picked}
 
-            def see(point: Point, hidden: torch.Tensor) -> None:
-                hidden = by_cell(point, hidden, batch)
-                for pool, pooler in poolers.items():
+            def see(point: Point, given: torch.Tensor) -> torch.Tensor | None:
+                hidden, changed = by_cell(point, given, batch), None
+                if edit and point in edit.taps:
+                    hidden = edit.change(batch, point, hidden)
+                    changed = hidden.reshape(given.shape)
+                for pool, pooler in poolers.items() if point in self.taps else ():
                     deliver((point[0], pool, point[1]), pooler.places, pooler(hidden))
+                return changed
 
             return see
 
@@ -63,7 +77,7 @@ class Runner(Planner):
         groups, behind = deque(self.engine.together(batches)), 0
         while groups:
             rows = _rows(groups[0])
-            if not runs_out_of_memory(partial(self.watch, groups[0], self.taps, pooling, advance)):
+            if not runs_out_of_memory(partial(self.watch, groups[0], taps, pooling, advance)):
                 groups.popleft()
                 behind += len(rows)
                 continue

@@ -4,12 +4,11 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from aqstore.errors import DamagedStoreError, row_numbers
+from aqstore.interventions.distances import Distances
 from aqstore.store.selection import layer_ranges
 
 MOST_LINES = 20
 ROUNDING = 1e-3  # a wrong prompt, layer or weight moves values by far more than this
-
-Distances = dict[tuple[str, str, int], float]  # one row's, by site, pool and layer
 
 
 class WrongValuesError(DamagedStoreError):
