@@ -87,11 +87,14 @@ def extract(dry_run: bool, **options: Any) -> None:
 @flags.as_json
 def info(store: str, as_json: bool) -> None:
     """Say what STORE holds and where it came from. Of a probe run's folder, print its scores."""
-    from aqstore.cli.tables import print_info, print_scores
+    from aqstore.cli.tables import print_info
     from aqstore.probing.results import names_results
 
     if names_results(store):
-        show(aqstore.open_results(store).records, print_scores, as_json)
+        from aqstore.cli.scores import print_scores
+
+        results = aqstore.open_results(store)
+        show(results.records, lambda _: print_scores(results, remarks=True), as_json)
     else:
         show(aqstore.info(store), print_info, as_json)
 

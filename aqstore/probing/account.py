@@ -1,13 +1,42 @@
-"""What a run says before it starts."""
+"""What a run says of itself."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from aqstore.errors import listing
+from aqstore.probing.designs import Scheme
+from aqstore.probing.footprints import Learner
+from aqstore.probing.settings import other_weights
+from aqstore.probing.splits import Split
 
 
-def account(used: dict[str, Any], nested: bool) -> Iterator[str]:
-    """What a target's scores rest on, in words, from its `Design.describe`."""
+def account(
+    targets: list[dict[str, Any]], learner: Learner, c: list[float] | None
+) -> Iterator[str]:
+    """What the scores rest on, in words, from each target's `Design.describe`."""
+    for used in targets:
+        yield from _of_target(used, learner)
+    tasks = {used["task"] for used in targets if learner.kind == "linear"}
+    if learner.alphas and "regress" not in tasks:
+        yield "--alphas is for regression by ridge, and has no effect here."
+    if c and "classify" not in tasks:
+        yield "--c is for logistic regression, and has no effect here."
+
+
+def caveats(split: Split, scheme: Scheme) -> Iterator[str]:
+    """What the user asked for, and a reader of the scores must know."""
+    if scheme.ignore_groups:
+        yield (
+            "Groups were ignored, as in the hallucination study's pair-splitting protocol. A row's "
+            "twin can train the probe that scores it, so scores read high where twins share a "
+            "label, and low, even below chance, where they have opposite ones."
+        )
+    for name, test in split.tests.items():
+        if other_weights(split.train, test):
+            yield f"The test set {name} comes from another model or revision than the probes."
+
+
+def _of_target(used: dict[str, Any], learner: Learner) -> Iterator[str]:
     task = used["task"]
     if used["positive_class"] is not None:
         task += f", positive class {used['positive_class']} (against {used['classes'][0]})"
@@ -20,8 +49,8 @@ def account(used: dict[str, Any], nested: bool) -> Iterator[str]:
     )
     if used["missing_labels"]:
         yield f"  Left out {used['missing_labels']:,} rows with a missing label."
-    if not nested and not used["classes"]:
-        yield "  same-folds picks the penalty on the rows it scores: cross-validated R² reads high."
+    if not learner.nested and (not used["classes"] or len(learner.c) > 1):
+        yield "  same-folds picks the penalty on the rows it scores: cross-validation reads high."
     for test in used["tests"]:
         notes = {
             "missing_labels": "left out with a missing label",

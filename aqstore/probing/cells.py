@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from aqstore.probing.calibration import calibrate
-from aqstore.probing.designs import Design, RowSet
+from aqstore.probing.controls.permutations import Null, columns_of
+from aqstore.probing.designs import Design
 from aqstore.probing.features import Features, Source, Spread
 from aqstore.probing.folds import Folds
 from aqstore.probing.footprints import Learner, Method, Shape
 from aqstore.probing.learners import fit
 from aqstore.probing.probes import predict
+from aqstore.probing.row_sets import RowSet
 from aqstore.probing.workers import Workers
 from aqstore.store.manifest import Array
 
@@ -23,6 +25,7 @@ class Outcome:
     probe: dict[str, np.ndarray]
     predictions: list[np.ndarray]
     merits: np.ndarray | None
+    null: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Problem:
     classifies: Sequence[bool]
     folds: Folds
     learner: Learner
+    nulls: Sequence[Null | None]
 
     def solve(
         self, method: Method, workers: Workers, spread: Spread | None = None
@@ -45,6 +49,9 @@ class Problem:
         out_of_fold = predict(features, list(probes.values()))
         del features
 
+        def relabelled(truths: Sequence[np.ndarray]) -> Features:
+            return Features.of(replace(self.train, truths=truths), method, workers, spread)
+
         outcomes: list[Outcome | None] = [None] * len(self.classifies)
         for (number, fits), predicted in zip(probes.items(), out_of_fold, strict=True):
             predictions = [predicted]
@@ -54,7 +61,13 @@ class Problem:
             tensors = fits[-1].tensors()
             if self.classifies[number]:
                 tensors |= calibrate(self.train.truths[number], predicted, folds.of_row)
-            outcomes[number] = Outcome(tensors, predictions, fitted[number].merits)
+            null = self.nulls[number]
+            shuffled = (
+                null.statistics(relabelled, folds, self.learner.alphas, method.ridge)
+                if null
+                else None
+            )
+            outcomes[number] = Outcome(tensors, predictions, fitted[number].merits, shuffled)
         return outcomes
 
 
@@ -64,8 +77,27 @@ class Cell:
 
     array: Array
     layer: int
+    head: int | None
     designs: Sequence[Design]
     learner: Learner
+    room: int  # bytes that permuted labels may add to a solve
+
+    @property
+    def width(self) -> int:
+        return self.array.width // (1 if self.head is None else self.array.heads or 1)
+
+    @property
+    def nulls(self) -> list[Null | None]:
+        """For each design that is to be fitted again to permuted labels."""
+        rows, solutions = len(self.designs[0].train.truth), len(self.learner.alphas)
+        most = max(1, self.room // (rows + 100 * solutions * self.width))
+        return [
+            Null(d.shuffles[0], classes, min(most, len(d.shuffles[0]) * columns_of(classes)))
+            if d.shuffles and not d.tests
+            else None
+            for d in self.designs
+            for classes in [len(d.target.classes)]
+        ]
 
     @property
     def shape(self) -> Shape:
@@ -74,9 +106,10 @@ class Cell:
         scored = [sum(len(rows.truth) for rows in (d.train, *d.tests)) for d in self.designs]
         return Shape(
             rows=len(folds.of_row),
-            width=self.array.width,
+            width=self.width,
             folds=folds.count,
-            solutions=classes.count(0) * len(self.learner.alphas),
+            solutions=max([classes.count(0), *(null.batch for null in self.nulls if null)])
+            * len(self.learner.alphas),
             classes=max(classes),
             outputs=sum(max(1, count) for count in classes),
             predictions=sum(rows * max(1, n) for rows, n in zip(scored, classes, strict=True)),
@@ -86,7 +119,7 @@ class Cell:
     def problem(self, tile_rows: int) -> Problem:
         def source(rows: RowSet, truths: Sequence[np.ndarray] = ()) -> Source:
             (array,) = rows.store.arrays(self.array.site, self.array.pool)
-            tiles = Source.cut(rows.store, array, self.layer, tile_rows)
+            tiles = Source.cut(rows.store, array, self.layer, self.head, tile_rows)
             return Source(*tiles, rows.fold_of_row, truths)
 
         return Problem(
@@ -95,4 +128,5 @@ class Cell:
             [bool(design.target.classes) for design in self.designs],
             self.designs[0].folds,
             self.learner,
+            self.nulls,
         )

@@ -15,9 +15,11 @@ from aqstore.probing.lanes import Lane, Part, Shelf, scan
 from aqstore.probing.workers import Workers
 from aqstore.store.manifest import Array
 from aqstore.store.reader import Store
+from aqstore.store.selection import head_features
 from aqstore.store.shards import Tile
 
 ORIGIN_ROWS = 15
+HEADS_AT_ONCE = 2**20  # values
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -25,6 +27,24 @@ R = TypeVar("R")
 # Takes a function of a lane that gives a list of arrays, and a function that merges two such.
 Scan = Callable[[Callable[[Lane], list[Any]], Callable[[Any, Any], Any]], list[Any]]
 Spread = Callable[[Lane], Scan]  # hands a layer to other processes
+
+
+@dataclass(frozen=True)
+class _OfHead(Tile):
+    """Reads all heads' features a few rows at a time, and keeps one head's."""
+
+    features: slice
+
+    def read(self, out: np.ndarray | None = None) -> np.ndarray:
+        step = max(1, HEADS_AT_ONCE // self.width)
+        runs = (
+            (shard, rows[n : n + step])
+            for shard, rows in self.pieces
+            for n in range(0, len(rows), step)
+        )
+        return np.concatenate(
+            [Tile(self.width, (run,)).read()[:, self.features].copy() for run in runs], out=out
+        )
 
 
 @dataclass(frozen=True)
@@ -37,12 +57,17 @@ class Source:
     truths: Sequence[np.ndarray] = ()
 
     @staticmethod
-    def cut(store: Store, array: Array, layer: int, tile_rows: int) -> tuple[Tile, list[Tile]]:
+    def cut(
+        store: Store, array: Array, layer: int, head: int | None, tile_rows: int
+    ) -> tuple[Tile, list[Tile]]:
         """A `sample` and the `tiles`."""
         spread = np.zeros(len(store), bool)
         spread[np.linspace(0, len(store) - 1, ORIGIN_ROWS).astype(int)] = True
-        (sample,) = store.filter(spread).tiles(array, layer, ORIGIN_ROWS)
-        return sample, store.tiles(array, layer, tile_rows)
+        tiles = store.filter(spread).tiles(array, layer, ORIGIN_ROWS)
+        tiles += store.tiles(array, layer, tile_rows)
+        if head is not None:
+            tiles = [_OfHead(tile.width, tile.pieces, head_features(array, head)) for tile in tiles]
+        return tiles[0], tiles[1:]
 
     def parts(self) -> list[Part]:
         spans = (slice(*ends) for ends in pairwise(accumulate(map(len, self.tiles), initial=0)))

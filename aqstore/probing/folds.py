@@ -61,7 +61,9 @@ def link_groups(keys: Sequence[pd.Series], rows: int) -> np.ndarray:
     return groups
 
 
-def assign_folds(groups: np.ndarray, target: Target, count: int | str, by: Sequence[str]) -> Folds:
+def assign_folds(
+    groups: np.ndarray, target: Target, count: int | str, by: Sequence[str], seed: int | None = None
+) -> Folds:
     """Folds of whole groups. `by` are the columns, if any, that named the groups."""
     sizes = np.bincount(groups)
     needed = 3 if isinstance(count, str) else count
@@ -79,7 +81,7 @@ def assign_folds(groups: np.ndarray, target: Target, count: int | str, by: Seque
             )
         folds = Folds(groups, len(sizes), "leave-one-out")
     else:
-        folds = _k_folds(groups, sizes, target, count, grouped=bool(by))
+        folds = _k_folds(groups, sizes, target, count, bool(by), seed)
     if target.classes:
         spread = (folds.class_counts(target.values) > 0).sum(axis=0)
         if lone := [target.classes[label] for label in np.flatnonzero(spread < 2)]:
@@ -92,15 +94,22 @@ def assign_folds(groups: np.ndarray, target: Target, count: int | str, by: Seque
 
 
 def _k_folds(
-    groups: np.ndarray, sizes: np.ndarray, target: Target, count: int, grouped: bool
+    groups: np.ndarray,
+    sizes: np.ndarray,
+    target: Target,
+    count: int,
+    grouped: bool,
+    seed: int | None,
 ) -> Folds:
     if grouped:
         # As scikit-learn's GroupKFold: largest first, and the later group first among equals.
         order = np.argsort(sizes, kind="stable")[::-1]
+        if seed is not None:
+            order = np.random.default_rng(seed).permutation(order)
         folds = Folds(_deal([order], sizes, count)[groups], count, "grouped")
         if not target.classes or folds.class_counts(target.values).all():
             return folds
-    strata = _strata(groups, sizes, target, count)
+    strata = _strata(groups, sizes, target, count, seed or 0)
     return Folds(_deal(strata, sizes, count)[groups], count, "stratified")
 
 
@@ -118,7 +127,9 @@ def _deal(strata: Sequence[np.ndarray], sizes: np.ndarray, count: int) -> np.nda
     return fold_of_group
 
 
-def _strata(groups: np.ndarray, sizes: np.ndarray, target: Target, count: int) -> list[np.ndarray]:
+def _strata(
+    groups: np.ndarray, sizes: np.ndarray, target: Target, count: int, seed: int
+) -> list[np.ndarray]:
     """Groups by their rarest class, or by band of their mean, largest first within each."""
     if target.classes:
         rarity = np.argsort(np.argsort(np.bincount(target.values), kind="stable"))
@@ -128,5 +139,5 @@ def _strata(groups: np.ndarray, sizes: np.ndarray, target: Target, count: int) -
         ranks = np.argsort(np.argsort(np.bincount(groups, target.values) / sizes, kind="stable"))
         stratum = ranks * min(10, len(sizes) // count) // len(sizes)
     # Files are often periodic, so dealing in file order would put one template in each fold.
-    order = np.lexsort((np.random.default_rng(0).permutation(len(sizes)), -sizes, stratum))
+    order = np.lexsort((np.random.default_rng(seed).permutation(len(sizes)), -sizes, stratum))
     return np.split(order, np.flatnonzero(np.diff(stratum[order])) + 1)

@@ -1,21 +1,21 @@
 """`probe`: from a store to a results folder."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
 from os import PathLike
 from pathlib import Path
 
 from aqstore.console import log, progress
+from aqstore.errors import AqstoreError
 from aqstore.memory import read_memory
 from aqstore.probing import settings as read
-from aqstore.probing.account import account
+from aqstore.probing.account import account, caveats
 from aqstore.probing.cells import Cell, Outcome
-from aqstore.probing.designs import PAIR, Design, design
+from aqstore.probing.designs import PAIR, Scheme
+from aqstore.probing.findings import conclude
 from aqstore.probing.footprints import Learner
-from aqstore.probing.heap import release_freed_memory
-from aqstore.probing.records import target_records
+from aqstore.probing.layout import designs_for, held, lay_out
+from aqstore.probing.narrowing import own_name
 from aqstore.probing.results import RESULTS, Results
-from aqstore.probing.ridge import default_penalties
 from aqstore.probing.splits import Test, split_rows
 from aqstore.probing.sweep import Run, Scheduler, plan_sweep, planner
 from aqstore.probing.targets import TASKS
@@ -24,7 +24,7 @@ from aqstore.probing.writer import ResultsWriter, writing
 from aqstore.store.files import digest, digest_of
 from aqstore.store.opening import newest_store
 from aqstore.store.places import local_path
-from aqstore.store.reader import Store, open_store
+from aqstore.store.reader import open_store
 from aqstore.store.selection import Layers, Names, Where, choose_layers, conditions, one_of
 
 
@@ -37,24 +37,36 @@ def probe(
     pool: Names | None = None,
     site: Names | None = None,
     layers: Layers | None = None,
+    per_head: bool = False,
     task: str | None = None,
+    probe: str = "linear",
     alphas: str | float | Iterable[float] | None = None,
+    c: str | float | Iterable[float] | None = None,
     select: str = "nested",
     folds: int | str = 5,
+    seed: int | None = None,
+    ignore_groups: bool = False,
     train: Where | None = None,
     test: Test | Sequence[Test] | None = None,
+    force: bool = False,
+    by: str | None = None,
+    transfer: str | None = None,
     controls: bool = True,
+    permutations: int = 0,
     memory: int | str = "4GB",
     scheduler: "Scheduler | None" = None,
     device: str | None = None,
     out: str | PathLike[str] | None = None,
 ) -> Results:
-    """Fit and score a linear probe on every layer, and write the results folder.
+    """Fit and score a probe on every layer, and write the results folder.
 
     `store` is a path, a URL, a store or a selection; by default, the newest under ./stores. The
     other arguments are the flags of `aqstore probe`; `scheduler` may be a Dask Client too.
     """
-    penalties, folds = read.read_penalties(alphas), read.read_folds(folds)
+    penalties, grid = read.read_grid("--alphas", alphas), read.read_grid("--c", c)
+    folds, probe = read.read_folds(folds), one_of("--probe", probe, read.PROBES)
+    seed = None if seed is None else read.read_count("--seed", seed, read.MOST_SEED)
+    permutations = read.read_count("--permutations", permutations, read.MOST_PERMUTATIONS)
     task, budget = task and one_of("--task", task, TASKS), read_memory(memory)
     nested = one_of("--select", select, read.SELECTIONS) == "nested"
     if store is None:
@@ -62,35 +74,32 @@ def probe(
         log.info("Probing the newest store, %s.", store)
     opened = open_store(store)
     opened = choose_units(opened, pool, target or read.default_targets(opened))
-    arrays = {array: choose_layers(layers, array.layers) for array in opened.arrays(site, pool)}
+    stored = read.choose_arrays(opened, site, pool, per_head)
+    arrays = {array: choose_layers(layers, array.layers) for array in stored}
     tests = [test] if isinstance(test, str | PathLike | Mapping) else test or []
     named_group = bool(group or opened.manifest.group)
     targets, group = read.choose_targets(opened, target), read.choose_group(opened, group)
-    split = split_rows(opened, where, train, tests, targets, [group or PAIR, PAIR])
+    by, transfer = by and own_name(opened, by), transfer and own_name(opened, transfer)
+    split = split_rows(
+        opened, where, train, tests, targets, [*filter(None, [group, PAIR, by, transfer])]
+    )
     for other in split.tests.values():
         for array, chosen in arrays.items():
-            read.require_comparable(opened, other, array, chosen)
+            read.require_comparable(opened, other, array, chosen, force)
+    if permutations and probe == "mlp" and not split.tests:
+        raise AqstoreError(
+            "--permutations refits linear probes, and so says nothing of an MLP. Leave it out, "
+            "or give a test set with --test."
+        )
 
-    designs = []
-    for name in targets:
-        designs.append(design(split, name, task, group, named_group, folds))
-        release_freed_memory(len(opened))
-    for entry in designs:
-        for line in account(entry.describe(), nested):
-            log.info(line)
-    if penalties and all(entry.target.classes for entry in designs):
-        log.info("--alphas is for regression, and has no effect here.")
+    scheme = Scheme(task, group, named_group, folds, seed, ignore_groups, by, permutations)
+    designs = designs_for(split, targets, scheme, transfer, controls)
+    learner = Learner(probe, tuple(penalties or ()), tuple(grid or [1.0]), nested, ranked=controls)
+    for line in account([entry.describe() for entry in designs if not entry.aside], learner, grid):
+        log.info(line)
+    cells = list(lay_out(designs, arrays, per_head, learner, budget))
 
-    cells = [
-        Cell(array, layer, bundle, Learner(alphas=grid, nested=nested))
-        for bundle in _bundles(designs)
-        for rows in [len(bundle[0].train.store)]
-        for array, chosen in arrays.items()
-        for grid in [tuple(penalties or default_penalties(rows, array.width))]
-        for layer in chosen
-    ]
-
-    settings = {
+    settings: dict[str, object] = {
         "store_digest": opened.manifest.digest,
         "targets": {entry.target.name: entry.target.task for entry in designs},
         "group": group,
@@ -108,18 +117,28 @@ def probe(
         "folds": folds,
         "controls": controls,
     }
+    asked: dict[str, object] = {
+        "probe": probe != "linear" and probe,
+        "c": grid,
+        "by": by,
+        "transfer": transfer,
+    }
+    asked |= {"per_head": per_head, "ignore_groups": ignore_groups, "force": force}
+    settings |= {name: value for name, value in asked.items() if value}
+    settings |= {"permutations": permutations} if permutations else {}
+    settings |= {} if seed is None else {"seed": seed}
     default = RESULTS / f"{Path(opened.name).stem}-{digest_of(settings)[:8]}"
     folder = local_path(out) if out else default
     stores = [split.train, *split.tests.values()]
 
-    with planner(scheduler, device and str(device), budget, _held(stores, designs), stores) as plan:
+    with planner(scheduler, device and str(device), budget, held(stores, designs), stores) as plan:
         # All cells are planned for, so that resuming repeats an unbroken run's arithmetic.
         runs = plan_sweep(cells, plan)
         with writing(folder, opened.path, settings, designs) as writer:
             _sweep(runs, writer)
-            found = [record for cell in cells for record in writer.records(cell)]
-            by_target = (target_records(entry, found, select, controls) for entry in designs)
-            results = writer.finish(list(chain.from_iterable(by_target)))
+            results = conclude(writer, designs, cells, caveats(split, scheme))
+    for remark in results.remarks:
+        log.info(remark)
     log.info("Results: %s", folder)
     return results
 
@@ -137,19 +156,3 @@ def _sweep(runs: list[tuple[Run, list[Cell]]], writer: ResultsWriter) -> None:
     with progress("Probing", total, "layers", done) as bar:
         for run, cells in left:
             run(cells, finish)
-
-
-def _held(stores: list[Store], designs: list[Design]) -> int:
-    """The bytes of what is known of each row, which stays in memory throughout."""
-    tables = {store.path: store.whole.rows.memory_usage(deep=True).sum() for store in stores}
-    scored = sum(len(rows.store) for entry in designs for rows in (entry.train, *entry.tests))
-    return int(sum(tables.values())) + 48 * scored
-
-
-def _bundles(designs: list[Design]) -> Iterable[list[Design]]:
-    """Designs with the same training rows and folds."""
-    bundles: dict[tuple[bytes, bytes], list[Design]] = {}
-    for entry in designs:
-        key = entry.train.store.positions.tobytes(), entry.folds.of_row.tobytes()
-        bundles.setdefault(key, []).append(entry)
-    return bundles.values()

@@ -56,34 +56,41 @@ def _area(positive: np.ndarray, scores: np.ndarray) -> float:
 @dataclass(frozen=True)
 class Metric:
     name: str
+    heading: str
     score: Callable[[np.ndarray, np.ndarray], float]
     undefined: str = ""
     # Two probes' outputs are not on one scale: pooled, leave-one-out AUROC reads 0 on noise.
     compares_rows: bool = False
     without_a_class: str | None = None  # what becomes of it when a fold lacks a class
+    lower_is_better: bool = False
 
 
 # A fold's own would flatter a probe that never finds the rare class which that fold lacks.
 BALANCED_ACCURACY = Metric(
-    "balanced_accuracy", balanced_accuracy, without_a_class="pooled, since some folds lack a class"
+    "balanced_accuracy",
+    "balanced",
+    balanced_accuracy,
+    without_a_class="pooled, since some folds lack a class",
 )
 # The first of each task is the one by which the best layer is marked.
 METRICS = {
     "regress": (
-        Metric("r2", r2, "the target does not vary among rows held out together"),
-        Metric("mae", mae),
+        Metric("r2", "R²", r2, "the target does not vary among rows held out together"),
+        Metric("mae", "MAE", mae, lower_is_better=True),
         Metric(
             "spearman",
+            "Spearman",
             spearman,
             "target or predictions do not vary among rows held out together",
             compares_rows=True,
         ),
     ),
     "classify": (
-        Metric("accuracy", accuracy),
+        Metric("accuracy", "accuracy", accuracy),
         BALANCED_ACCURACY,
         Metric(
             "auroc",
+            "AUROC",
             auroc,
             "rows held out together are all of one class",
             compares_rows=True,
@@ -91,6 +98,7 @@ METRICS = {
         ),
     ),
 }
+HEADINGS = {metric.name: metric.heading for task in METRICS.values() for metric in task}
 
 
 @dataclass(frozen=True)
@@ -105,15 +113,23 @@ def _some_lack_a_class(truth: np.ndarray, folds: list[np.ndarray]) -> bool:
     return any(not np.bincount(truth[rows], minlength=classes).all() for rows in folds)
 
 
-def score(
+def together(
     metric: Metric, truth: np.ndarray, predicted: np.ndarray, folds: list[np.ndarray], pooled: bool
-) -> Score:
-    """The mean over folds (each given as its rows), or if `pooled`, a score of all rows."""
+) -> tuple[list[np.ndarray], bool, str | None]:
+    """The rows that a metric takes at once, whether those count by their number, and why."""
     reason = None
     if predicted.ndim == 2 and not pooled and _some_lack_a_class(truth, folds):
         pooled, reason = metric is BALANCED_ACCURACY, metric.without_a_class
     if pooled and not metric.compares_rows:
         folds = [np.arange(len(truth))]
+    return folds, pooled, reason
+
+
+def score(
+    metric: Metric, truth: np.ndarray, predicted: np.ndarray, folds: list[np.ndarray], pooled: bool
+) -> Score:
+    """The mean over folds (each given as its rows), or if `pooled`, a score of all rows."""
+    folds, pooled, reason = together(metric, truth, predicted, folds, pooled)
     values = np.array([metric.score(truth[rows], predicted[rows]) for rows in folds])
     defined = ~np.isnan(values)
     if not defined.any():

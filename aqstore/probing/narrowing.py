@@ -1,6 +1,6 @@
 """A store with only the columns that a run uses. A million prompts' texts outweigh a budget."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -43,7 +43,7 @@ class _Narrow(Store):
         text, parts, keys = store.manifest.text_column, [], []
         for table in store.tables.each(ROWS):
             parts.append(table.select(columns))
-            keys += [_hashes(table[text])] if text else []
+            keys += [hashes(_each(table[text]))] if text else []
         self._keys = np.concatenate(keys or [np.zeros(0, np.uint64)])
         self._narrow = join(parts).to_pandas()
         del parts
@@ -57,12 +57,14 @@ class _Narrow(Store):
         return pd.Series(pd.arrays.IntegerArray(keys, mask=keys == 0))
 
 
-def _hashes(texts: pa.ChunkedArray) -> np.ndarray:
-    return np.array(
-        [
-            0 if text is None or text == "" else xxhash.xxh3_64_intdigest(str(text).encode())
-            for start in range(0, len(texts), 1024)
-            for text in texts[start : start + 1024].to_pylist()
-        ],
-        np.uint64,
+def hashes(texts: Iterable[object]) -> np.ndarray:
+    """0 stands for no text."""
+    digests = (
+        0 if t is None or t == "" else xxhash.xxh3_64_intdigest(str(t).encode()) for t in texts
     )
+    return np.fromiter(digests, np.uint64)
+
+
+def _each(cells: pa.ChunkedArray) -> Iterator[object]:
+    for start in range(0, len(cells), 1024):
+        yield from cells[start : start + 1024].to_pylist()

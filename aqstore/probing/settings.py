@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from aqstore.errors import AqstoreError, listing
 from aqstore.probing.folds import LEAVE_ONE_OUT, MOST_FOLDS
 from aqstore.probing.narrowing import own_name
+from aqstore.probing.targets import known_values
 from aqstore.store.manifest import Array
 from aqstore.store.reader import Store
 from aqstore.store.selection import Names, comma_parts, names
@@ -13,6 +14,9 @@ from aqstore.store.selection import Names, comma_parts, names
 USUAL_TARGETS = ("score", "tier", "label")
 USUAL_GROUPS = ("word_id", "pair_id", "group")
 SELECTIONS = ("nested", "same-folds")
+PROBES = ("linear", "means", "mlp")
+MOST_PERMUTATIONS, MOST_SEED = 100_000, 2**32 - 1
+MOST_LEVELS = {"--by": 1000, "--transfer": 30}
 
 
 def default_targets(store: Store) -> tuple[str, ...]:
@@ -38,16 +42,22 @@ def choose_group(store: Store, given: str | None) -> str | None:
     return group and own_name(store, group)
 
 
-def read_penalties(given: str | float | Iterable[float] | None) -> list[float] | None:
+def read_grid(flag: str, given: str | float | Iterable[float] | None) -> list[float] | None:
     if given is None:
         return None
     try:
-        penalties = sorted({float(part) for part in comma_parts(given)})
+        grid = sorted({float(part) for part in comma_parts(given)})
     except ValueError:
-        penalties = []
-    if not penalties or not all(0 < penalty < math.inf for penalty in penalties):
-        raise AqstoreError(f"--alphas takes positive numbers, like 1,10,100, and not '{given}'.")
-    return penalties
+        grid = []
+    if not grid or not all(0 < value < math.inf for value in grid):
+        raise AqstoreError(f"{flag} takes positive numbers, like 1,10,100, and not '{given}'.")
+    return grid
+
+
+def read_count(flag: str, given: int | str, most: int) -> int:
+    if not (str(given).isdecimal() and int(given) <= most):
+        raise AqstoreError(f"{flag} takes a whole number from 0 to {most:,}, not '{given}'.")
+    return int(given)
 
 
 def read_folds(given: int | str) -> int | str:
@@ -59,17 +69,46 @@ def read_folds(given: int | str) -> int | str:
     return int(given)
 
 
-def require_comparable(store: Store, other: Store, array: Array, layers: Sequence[int]) -> None:
+def require_levels(flag: str, store: Store, name: str) -> None:
+    count, most = known_values(store.rows, name).nunique(), MOST_LEVELS[flag]
+    if not (flag == "--transfer") < count <= most:
+        raise AqstoreError(
+            f"{flag} takes a column with 2 to {most:,} values, and '{name}' has {count:,} in these "
+            "rows. Choose another, or change --where."
+        )
+
+
+def choose_arrays(
+    store: Store, site: Names | None, pool: Names | None, per_head: bool
+) -> list[Array]:
+    if per_head and not any(array.heads for array in store.arrays(site, pool)):
+        raise AqstoreError("--per-head needs the site `heads`. Extract with --site heads.")
+    return [array for array in store.arrays(site, pool) if array.heads or not per_head]
+
+
+def require_comparable(
+    store: Store, other: Store, array: Array, layers: Sequence[int], force: bool
+) -> None:
     """A probe of one store can be tested on another only if features mean the same in both."""
     (theirs,) = other.arrays(array.site, array.pool)
     if absent := [layer for layer in layers if layer not in theirs.layers]:
         raise AqstoreError(f"{other.name} has no layer {listing(absent)}. Use --layers.")
+    if theirs.width != array.width:
+        raise AqstoreError(
+            f"{other.name} and {store.name} come from different models: they have "
+            f"{theirs.width:,} and {array.width:,} features. Extract both with the same model."
+        )
+    if other_weights(store, other) and not force:
+        raise AqstoreError(
+            f"{other.name} and {store.name} come from different models or revisions, so a probe "
+            "of one may mean nothing in the other. Extract both with the same model, or to "
+            "measure just that, give --force."
+        )
+
+
+def other_weights(store: Store, other: Store) -> bool:
     recipes = [recipe for recipe in (store.manifest.recipe, other.manifest.recipe) if recipe]
     weights = {recipe.weights for recipe in recipes}
+    kinds = {identity.partition(":")[0] for identity in weights}
     # A commit and a digest of loaded weights may well be the same model.
-    comparable = len({identity.partition(":")[0] for identity in weights}) == 1
-    if theirs.width != array.width or (comparable and len(weights) > 1):
-        raise AqstoreError(
-            f"{other.name} and {store.name} come from different models or revisions, so "
-            "a probe of one means nothing in the other. Extract both with the same model."
-        )
+    return len(weights) > 1 and (len(kinds) == 1 or "random" in kinds)

@@ -5,12 +5,11 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 from safetensors.numpy import save_file
 
@@ -19,20 +18,24 @@ from aqstore.probing import results
 from aqstore.probing.cells import Cell, Outcome
 from aqstore.probing.designs import Design
 from aqstore.probing.heap import release_freed_memory
-from aqstore.probing.records import cell_records
+from aqstore.probing.notes import Note
+from aqstore.probing.row_sets import RowSet
+from aqstore.probing.tables import read_predictions, write_folds, write_predictions
 from aqstore.store.files import commit, digest, digest_of
 from aqstore.store.layout import library_versions
 
 PROGRESS = "_progress"  # there only until the run is finished
 NOTE = PROGRESS + "/{target}/{site}_{pool}/{layer}.json"
-GROUP_VALUES = 2**20  # in a Parquet row group
 
 
 @contextmanager
 def writing(
     folder: Path, store: Path | str, settings: dict[str, Any], designs: list[Design]
 ) -> Iterator["ResultsWriter"]:
-    """Take a folder that is empty, or holds a run with these settings, finished or not."""
+    """Take a folder that is empty, or holds a run with these settings, finished or not.
+
+    The targets' own designs come before any asides.
+    """
     if isinstance(store, Path):
         if folder.resolve().is_relative_to(store.resolve()):
             raise AqstoreError(f"{folder} is inside the store. Choose another --out.")
@@ -50,7 +53,7 @@ def writing(
         "libraries": library_versions("numpy", "scipy", "dask"),
         "store": store,
         "settings": settings,
-        "targets": [design.describe() for design in designs],
+        "targets": [design.describe() for design in designs if not design.aside],
     }
     (folder / PROGRESS).mkdir(parents=True, exist_ok=True)
     try:
@@ -70,66 +73,79 @@ class ResultsWriter:
 
     def __init__(self, folder: Path, run: dict[str, Any], designs: list[Design]) -> None:
         self.folder, self.run = folder, run
-        self.numbers = {design.target.name: number for number, design in enumerate(designs)}
+        self.numbers = {
+            (design.target.name, design.aside): number for number, design in enumerate(designs)
+        }
         self.stamp = digest_of([run["settings"], run["targets"], run["libraries"]["aqstore"]])
-        self.found: dict[str, list[dict[str, Any]]] = {}
+        self.found: dict[str, Note] = {}
         commit(folder, results.RUN, json.dumps(run, indent=1))
-        for number, design in enumerate(designs):
+        for number, design in enumerate(designs[: len(run["targets"])]):
             with self._replacing(results.FOLDS.format(target=number)) as path:
-                pq.write_table(_folds_table(design), path, row_group_size=GROUP_VALUES // 8)
-            release_freed_memory(len(design.groups))
+                write_folds(path, design)
+            release_freed_memory(len(design.train.truth))
 
     def recover(self, cell: Cell) -> bool:
-        """Whether an earlier run finished this cell. If so, its records are taken."""
+        """Whether an earlier run finished this cell. If so, its notes are taken."""
         for design in cell.designs:
             name = self._name(NOTE, cell, design)
             try:
-                note = json.loads((self.folder / name).read_bytes())
-                if note["seal"] != self._seal(cell, design, note["records"]):
+                seal, note = json.loads((self.folder / name).read_bytes())
+                if seal != self._seal(cell, design, note):
                     return False
-            except (OSError, ValueError, LookupError, TypeError):
+            except (OSError, ValueError, TypeError):
                 return False
-            self.found[name] = note["records"]
+            self.found[name] = Note(**note)
         return True
 
     def add(self, cell: Cell, outcomes: list[Outcome | None]) -> None:
         for design, outcome in zip(cell.designs, outcomes, strict=True):
-            name = self._name(NOTE, cell, design)
-            predictions, probe = self._files(cell, design)
-            self.found[name] = records = list(cell_records(cell, design, outcome))
+            name, files = self._name(NOTE, cell, design), self._files(cell, design)
+            intervals = self.run["settings"]["controls"] and not design.aside
+            self.found[name] = Note.of(cell, design, outcome, intervals)
             if not outcome:  # it is tried again on resuming, when there may be more memory
-                for stale in (predictions, probe):
+                for stale in files:
                     (self.folder / stale).unlink(missing_ok=True)
                 continue
-            with self._replacing(predictions) as path:
-                _write_predictions(path, design, outcome)
-            with self._replacing(probe) as path:
-                save_file(outcome.probe, path)
-            note = {"records": records, "seal": self._seal(cell, design, records)}
+            if files:
+                with self._replacing(files[0]) as path:
+                    write_predictions(path, design, outcome)
+                with self._replacing(files[1]) as path:
+                    save_file(outcome.probe, path)
+            note = asdict(self.found[name])
             with self._replacing(name) as path:
-                path.write_text(json.dumps(note))
+                path.write_text(json.dumps([self._seal(cell, design, note), note]))
 
-    def records(self, cell: Cell) -> list[dict[str, Any]]:
-        notes = (self._name(NOTE, cell, design) for design in cell.designs)
-        return [record for name in notes for record in self.found[name]]
+    def notes(self, design: Design, cells: list[Cell]) -> list[Note]:
+        mine = (cell for cell in cells if any(design is own for own in cell.designs))
+        return [self.found[self._name(NOTE, cell, design)] for cell in mine]
 
-    def finish(self, records: list[dict[str, Any]]) -> results.Results:
+    def predictions(self, design: Design, rows: RowSet, note: Note) -> np.ndarray:
+        """A finished cell's, for one of the design's sets of rows."""
+        name = results.file_name(results.PREDICTIONS, self._number(design), **note.cell)
+        return read_predictions(self.folder / name, design, rows)
+
+    def finish(self, records: list[dict[str, Any]], findings: dict[str, Any]) -> results.Results:
+        commit(self.folder, results.CONTROLS, json.dumps(findings, allow_nan=False))
         commit(self.folder, results.SCORES, json.dumps(records, allow_nan=False))
-        return results.Results(self.folder, self.run, records)
+        return results.Results(self.folder, self.run, records, findings)
+
+    def _number(self, design: Design) -> int:
+        return self.numbers[design.target.name, design.aside]
 
     def _name(self, pattern: str, cell: Cell, design: Design) -> str:
-        number, array = self.numbers[design.target.name], cell.array
-        return pattern.format(target=number, site=array.site, pool=array.pool, layer=cell.layer)
+        site, pool = cell.array.site, cell.array.pool
+        return results.file_name(pattern, self._number(design), site, pool, cell.layer, cell.head)
 
     def _files(self, cell: Cell, design: Design) -> list[str]:
-        return [self._name(name, cell, design) for name in (results.PREDICTIONS, results.PROBE)]
+        patterns = () if design.aside else (results.PREDICTIONS, results.PROBE)
+        return [self._name(pattern, cell, design) for pattern in patterns]
 
-    def _seal(self, cell: Cell, design: Design, records: object) -> str:
+    def _seal(self, cell: Cell, design: Design, note: object) -> str:
         files = {}
         for name in self._files(cell, design):
             with (self.folder / name).open("rb") as file:
                 files[name] = [digest(block) for block in iter(lambda: file.read(2**22), b"")]
-        return digest_of([self.stamp, files, records])
+        return digest_of([self.stamp, files, note])
 
     @contextmanager
     def _replacing(self, name: str) -> Iterator[Path]:
@@ -139,35 +155,3 @@ class ResultsWriter:
         draft = self.folder / PROGRESS / digest(name.encode())
         yield draft
         draft.replace(path)
-
-
-def _write_predictions(path: Path, design: Design, outcome: Outcome) -> None:
-    classes = design.target.classes
-
-    def table(predicted: np.ndarray) -> pa.Table:
-        if not classes:
-            return pa.table({"prediction": predicted})
-        chances = {f"p({c})": np.exp(predicted[:, n]) for n, c in enumerate(classes)}
-        return pa.table({"prediction": pa.array(classes).take(predicted.argmax(axis=1))} | chances)
-
-    step = GROUP_VALUES // max(1, len(classes))
-    schema = table(outcome.predictions[0][:1]).schema
-    with pq.ParquetWriter(path, schema, use_dictionary=["prediction"]) as file:
-        for predicted in outcome.predictions:
-            for start in range(0, len(predicted), step):
-                file.write_table(table(predicted[start : start + step]))
-
-
-def _folds_table(design: Design) -> pa.Table:
-    parts = []
-    for rows in (design.train, *design.tests):
-        count, classes = len(rows.store), design.target.classes
-        columns = {
-            "test": pa.repeat(pa.scalar(rows.name, pa.string()), count),
-            "row": rows.store.positions,
-            "group": pa.nulls(count, pa.int64()) if rows.name else design.groups.astype(np.int64),
-            "fold": rows.fold_of_row.astype(np.int64),
-            "truth": pa.array(classes).take(rows.truth) if classes else rows.truth,
-        }
-        parts.append(pa.table(columns))
-    return pa.concat_tables(parts)

@@ -7,15 +7,24 @@ from os import PathLike
 from pathlib import Path
 
 from aqstore.errors import AqstoreError
-from aqstore.probing.results import FOLDS, PREDICTIONS, PROBE, RUN, SCORES, Results, open_results
+from aqstore.probing.results import (
+    CONTROLS,
+    FOLDS,
+    PREDICTIONS,
+    PROBE,
+    RUN,
+    SCORES,
+    Results,
+    open_results,
+)
 from aqstore.sharing.cargo import Cargo
 from aqstore.store.files import RESULTS, Seal, write_sealed
 from aqstore.store.manifest import NAME
 from aqstore.store.places import Folder
 
 Run = str | PathLike[str] | Results
-FIELDS = {"target": r"\d+", "layer": r"\d+", "site": NAME, "pool": NAME}
-WRITTEN = re.compile("|".join([SCORES, FOLDS, PREDICTIONS, PROBE]).format_map(FIELDS))
+FIELDS = {"target": r"\d+", "layer": r"\d+(/\d+)?", "site": NAME, "pool": NAME}
+WRITTEN = re.compile("|".join([SCORES, CONTROLS, FOLDS, PREDICTIONS, PROBE]).format_map(FIELDS))
 
 
 def with_runs(cargo: Cargo, runs: Iterable[Run], scratch: Path) -> Cargo:

@@ -9,7 +9,7 @@ from aqstore.store.files import TABLES
 from aqstore.store.manifest import RAGGED, Manifest
 
 WRITTEN = re.compile(
-    r".*/(c(/\d+)+|\d+\.(parquet|json|safetensors)|(zarr|manifest|run|scores)\.json|\.lock)"
+    r".*/(c(/\d+)+|\d+\.(parquet|json|safetensors)|(zarr|manifest|run|scores|controls)\.json|\.lock)"
     r"(\.partial)?"
 )
 

@@ -1,6 +1,5 @@
 """One layer fitted on folds of the test's own choosing."""
 
-
 from aqstore.probing import learners
 from aqstore.probing.features import Features, Source
 from aqstore.probing.folds import Folds

@@ -1,0 +1,1 @@
+"""What tells a real signal from an artefact. docs/controls.md gives the methods."""

@@ -1,0 +1,143 @@
+"""Predictions from the prompts alone, on the probe's own folds."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from aqstore.probing.controls import surface
+from aqstore.probing.designs import Design
+from aqstore.probing.row_sets import RowSet
+from aqstore.probing.targets import Target
+from aqstore.store.reader import Store
+
+TEXT_BASELINES = ("tfidf", "bow", "length")
+MOST_ROWS = 20_000  # that text baselines are trained on
+MOST_WEIGHTS = 500_000  # words × classes
+# A Chinese or Japanese character, a word of any other script, or a mark.
+TOKEN = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+|[^\w\s]"
+TFIDF_C = 10  # its rows have length 1, and C = 1 would hold the weights too tightly
+UNSEEN = -30.0  # the log-probability of a class that a sample lacks
+
+Predict = Callable[[Any], np.ndarray]
+
+
+def guess(target: Target, truth: np.ndarray) -> np.ndarray:
+    """The best prediction (1,) or (1, class) for rows that cannot be told apart."""
+    return _by_kind(target, truth, np.zeros(len(truth), int), 1)
+
+
+def by_kind(design: Design, rows: RowSet, trained: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+    """For `rows` of these `kinds`, the mean or class shares of the training rows of that kind.
+
+    `trained` are the training rows' kinds. With one kind in all, this is chance.
+    """
+    target, count = design.target, int(max(trained.max(), kinds.max())) + 1
+    predicted = _empty(target, len(kinds))
+    for places in rows.folds:
+        kept = design.folds.of_row != rows.fold_of_row[places[0]]
+        predicted[places] = _by_kind(target, target.values[kept], trained[kept], count)[
+            kinds[places]
+        ]
+    return predicted
+
+
+def _by_kind(target: Target, truth: np.ndarray, kinds: np.ndarray, count: int) -> np.ndarray:
+    """Each kind has one more row, which is the average of all, so that a rare kind says little."""
+    sizes = np.bincount(kinds, minlength=count) + 1
+    if not (classes := len(target.classes)):
+        return (np.bincount(kinds, truth, count) + truth.mean()) / sizes
+    counts = np.bincount(kinds.astype(int) * classes + truth, minlength=count * classes).reshape(
+        count, -1
+    )
+    shares = (counts + counts.sum(axis=0) / len(truth)) / sizes[:, None]
+    return np.log(np.maximum(shares, np.exp(UNSEEN)))
+
+
+def _empty(target: Target, rows: int) -> np.ndarray:
+    return np.empty((rows, len(target.classes)) if target.classes else rows)
+
+
+class TextBaselines:
+    """scikit-learn's models of TF-IDF, of word counts and of length, for each fold in use."""
+
+    def __init__(self, design: Design) -> None:
+        from sklearn.feature_extraction.text import CountVectorizer  # slow to import
+
+        self.target, train, scored = design.target, design.train, design.scored
+        places = np.sort(np.random.default_rng(0).permutation(len(train.truth))[:MOST_ROWS])
+        sample = train.store.at(train.store.positions[places])
+        self.counts_tokens = all(
+            surface.token_traits(rows.store) is not None for rows in (train, *scored)
+        )
+        most = MOST_WEIGHTS // max(1, len(self.target.classes))
+        self.words = CountVectorizer(token_pattern=TOKEN, max_features=most, dtype=np.float64)
+        texts = chain.from_iterable(surface.texts(sample))
+        counts = self.words.fit_transform(chain(["."], texts))[1:]  # so that there is a word
+        lengths = np.concatenate([lengths for _, lengths in self._chunks(sample)])
+        self.fits = {}
+        for fold in np.unique(np.concatenate([rows.fold_of_row for rows in scored])).tolist():
+            kept = train.fold_of_row[places] != fold
+            self.fits[fold] = self._fit(counts[kept], lengths[kept], train.truth[places][kept])
+
+    def predict(self, rows: RowSet) -> dict[str, np.ndarray]:
+        found, start = {name: _empty(self.target, len(rows.truth)) for name in TEXT_BASELINES}, 0
+        for texts, lengths in self._chunks(rows.store):
+            counts, folds = self.words.transform(texts), rows.fold_of_row[start:][: len(texts)]
+            for fold in np.unique(folds).tolist():
+                mine = np.flatnonzero(folds == fold)
+                for name, predict in self.fits[fold].items():
+                    found[name][start + mine] = predict(
+                        (lengths if name == "length" else counts)[mine]
+                    )
+            start += len(texts)
+        return found
+
+    def _chunks(self, store: Store) -> Iterator[tuple[list[str], np.ndarray]]:
+        """Texts, with their numbers of characters, words and tokens."""
+        traits, start = surface.token_traits(store) if self.counts_tokens else None, 0
+        for texts in surface.texts(store):
+            lengths: list[Iterable[int]] = [
+                [len(t) for t in texts],
+                [len(t.split()) for t in texts],
+            ]
+            if traits is not None:
+                lengths.append(traits["token_count"].iloc[start : (start := start + len(texts))])
+            yield texts, np.array(lengths, float).T
+
+    def _fit(
+        self, counts: csr_matrix, lengths: np.ndarray, truth: np.ndarray
+    ) -> dict[str, Predict]:
+        from sklearn.feature_extraction.text import TfidfTransformer
+        from sklearn.preprocessing import StandardScaler
+
+        # Words that only held-out rows have must not weigh in those rows' norms.
+        weigh, scale = TfidfTransformer().fit(counts), StandardScaler().fit(lengths)
+        weigh.idf_ = weigh.idf_ * (counts.getnnz(axis=0) > 0)
+        return {
+            "tfidf": self._model(weigh.transform, counts, truth, TFIDF_C),
+            "bow": self._model(lambda rows: rows, counts, truth),
+            "length": self._model(scale.transform, lengths, truth),
+        }
+
+    def _model(self, prepare: Predict, rows: Any, truth: np.ndarray, c: float = 1) -> Predict:
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.linear_model import LogisticRegression, Ridge
+
+        if not np.ptp(truth):
+            return lambda _: guess(self.target, truth)
+        if not self.target.classes:
+            ridge = Ridge().fit(prepare(rows), truth)
+            return lambda rows: ridge.predict(prepare(rows))
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            model = LogisticRegression(C=c, max_iter=300).fit(prepare(rows), truth)
+
+        def chances(rows: Any) -> np.ndarray:
+            found = np.full((rows.shape[0], len(self.target.classes)), np.exp(UNSEEN))
+            found[:, model.classes_] = model.predict_proba(prepare(rows))
+            return np.log(np.maximum(found, np.finfo(float).tiny))
+
+        return chances
