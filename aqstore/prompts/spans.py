@@ -11,7 +11,9 @@ from aqstore.errors import AqstoreError
 Span = tuple[int, int]  # character offsets, end exclusive
 
 WRITTEN_PAIR = re.compile(r"\s*[\[(]?\s*(\d+)\s*[,:]\s*(\d+)\s*[\])]?\s*")
-WORD_CHARACTER = re.compile(r"\w")
+# Thai, Lao, Burmese, Khmer, kana and Chinese characters run on with no space between words.
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+WORD_CHARACTER = re.compile(rf"[^\W{UNSPACED}]")
 
 
 def has_marks(rows: pd.DataFrame) -> bool:

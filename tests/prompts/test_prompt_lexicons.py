@@ -13,9 +13,28 @@ def crossed(**columns):
 def test_the_bundled_set_has_forty_words_a_tier():
     prompts = load_prompts()
     assert prompts.name == "quality-en"
-    assert list(prompts.rows) == ["text", "word", "word_id", "template_id", "score", "tier"]
+    made = ["text", "word", "word_id", "template_id", "score", "tier"]
+    assert list(prompts.rows) == [*made, "concept_id", "language"]
     assert len(set(prompts.texts)) == len(prompts.rows) == 2000
     assert prompts.rows.groupby("tier")["word"].nunique().to_dict() == dict.fromkeys(range(5), 40)
+
+
+@pytest.mark.parametrize("language", ["fr", "es"])
+def test_a_translation_has_the_score_of_its_english_word(language):
+    rows = load_prompts(f"quality-{language}").rows
+    assert rows["text"].nunique() == len(rows) == 1200
+    assert set(rows["language"]) == {language}
+    for column in ("word", "concept_id"):
+        assert rows.groupby("tier")[column].nunique().to_dict() == dict.fromkeys(range(5), 24)
+    english = load_prompts().rows.groupby("concept_id")["score"].first()
+    assert rows["score"].tolist() == rows["concept_id"].map(english).tolist()
+
+
+def test_no_word_is_in_two_languages():
+    """It would be one word to a merge, and a test of transfer on what was trained on."""
+    sets = [load_prompts(f"quality-{name}", templates=["{word}"]) for name in ("en", "fr", "es")]
+    words = [word for prompts in sets for word in prompts.texts]
+    assert len(set(words)) == len(words) == 440
 
 
 def test_the_bundled_scores_agree_with_peoples_ratings():
