@@ -1,0 +1,1 @@
+"""Statistics on probe results. docs/analysis.md defines each quantity."""

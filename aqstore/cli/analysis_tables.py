@@ -1,0 +1,158 @@
+"""Analyses and comparisons for the terminal. `--json` has all that is left out here."""
+
+from collections.abc import Callable, Iterator
+from textwrap import shorten
+
+from rich import box
+from rich.table import Table
+
+from aqstore.cli.scores import Record, _by, _number, _title
+from aqstore.cli.tables import terminal
+from aqstore.console import printable
+from aqstore.errors import listing
+from aqstore.probing.metrics import HEADINGS
+
+SHOWN_FAILURES = 3
+TOPICS = {
+    "H1": "depth",
+    "H2": "null",
+    "H3": "tiers",
+    "H4": "one axis",
+    "H5": "negativity",
+    "H6": "rarity",
+    "H7": "jump",
+    "A": "contexts",
+    "E": "heads",
+    "H": "stability",
+    "I": "stability",
+    "N": "language",
+    "O": "surface",
+}
+# What is said of each quantity, from its record's fields. Those not listed are not printed.
+PHRASES = {
+    ("H1", "tau"): "τ {value:.2f} between layer and score (p {p:.2g})",
+    ("H2", "p_corrected"): "corrected p {value:.2g} from {permutations} permutations",
+    ("H2", "significant"): "{value} of {n} below 0.05",
+    ("H3", "large_pairs"): "{value} of {n} pairs have a large δ",
+    ("H4", "pc1_share"): "PC1 holds {value:.1%} of the word × layer variance",
+    ("H5", "ratio"): "ratio {value:.2f}, null {null_median:.2f} (p {p:.2g})",
+    ("H5", "relative"): "ratio ÷ null {value:.2f} [{low:.2f}, {high:.2f}]",
+    ("H5", "ratio_equalised"): "with equal spreads {value:.2f}, null {null_median:.2f} (p {p:.2g})",
+    ("H6", "rho_subtokens"): "ρ of error with sub-tokens {value:.3f}",
+    ("H6", "rho_subtokens_in_sample"): "in sample {value:.3f}",
+    ("H6", "rho_slot_tokens"): "with tokens in the slot {value:.3f}",
+    ("H6", "rho_frequency"): "with frequency {value:.3f}",
+    ("H7", "ratio"): "layer {from_layer}→{layer} gains {value:.1f}× the mean",
+    ("H7", "share"): "{value:.0%} of the total",
+    ("H7", "ratio_without_blind_layers"): "without blind layers {value:.1f}× at layer {layer}",
+    ("Geometry", "silhouette"): "silhouette by {by} {value:.3f}",
+    ("Geometry", "pc1_rho"): "ρ of PC1 with {target} {value:.2f}",
+    ("Variance", "eta2_word"): "η² by word {value:.1%}",
+    ("Variance", "eta2_template"): "by template {value:.1%}",
+    ("Seeds", "sd"): "SD {value:.4f} over {n} fold assignments",
+    ("A", "rho"): "ρ of constraint with {target} {value:.2f} (p {p:.2g}, {n} words)",
+    ("E", "top5_share"): "the top 5 of {n} hold {value:.0%} of the excess, null {null_median:.0%}",
+    ("H", "rho"): "ρ with error {value:.2f} (p {p:.2g})",
+    ("I", "rho"): "ρ with tier {value:.2f} (p {p:.2g})",
+    ("N", "ratio"): "{language} {value:.2f}, null {null_median:.2f} (p {p:.2g})",
+    ("O", "r2"): "a forest predicts a word's error with R² {value:.2f}",
+    ("Sensitivity", "mean_range"): "a prompt moves by {value:.2f} across layers",
+    ("Sensitivity", "twins_ordered"): "{value:.0%} of {n} pairs of twins are in order",
+}
+
+
+def print_analysis(records: list[Record]) -> None:
+    console = terminal()
+    missing: dict[str, dict[str, None]] = {}
+    for (target, site, pool), sweep in _by(records, "target", "site", "pool").items():
+        at = next(record for record in sweep if record["id"] == "Failures")
+        head = "" if at["head"] is None else f", head {at['head']}"
+        title = f"{target} from {site}, {pool} pool, at layer {at['layer']}{head}"
+        console.print(_title(title))
+        table = Table.grid(padding=(0, 2))
+        table.add_column(style="bold", no_wrap=True)
+        table.add_column(overflow="fold")
+        for (id,), item in _by(sweep, "id").items():
+            if said := list(_failures(item) if id == "Failures" else _phrases(item)):
+                joint = "\n" if id in ("H5", "N", "Failures") else "; "
+                table.add_row(f"{id} {TOPICS.get(id, '')}", joint.join(map(printable, said)))
+            for record in item:
+                if record["value"] is None and (not said or (id, record["quantity"]) in PHRASES):
+                    name = f"{id} {record['quantity']}" if said else id
+                    missing.setdefault(record["reason"], {})[name] = None
+        console.print(table)
+    console.print()
+    for reason, ids in missing.items():
+        console.print(printable(f"No {listing(ids)}: {reason}."), style="dim")
+
+
+def _phrases(item: list[Record]) -> Iterator[str]:
+    for record in item:
+        phrase = PHRASES.get((record["id"], record["quantity"]))
+        if phrase and record["value"] is not None:
+            fields = {name: float("nan") if own is None else own for name, own in record.items()}
+            yield phrase.format_map(fields) + ", from a blind layer" * bool(record.get("blind"))
+
+
+def _failures(item: list[Record]) -> Iterator[str]:
+    for record in item[:SHOWN_FAILURES]:
+        if record["value"] is not None:
+            truth, predicted = (
+                f"{own:.2f}" if isinstance(own, float) else own
+                for own in (record["truth"], record["prediction"])
+            )
+            text = shorten(record.get("text") or "", 100) or f"row {record['row']}"
+            yield f"{truth} read as {predicted}: {text}"
+
+
+def _interval(record: Record, value: str, low: str, high: str, digits: int = 3) -> str:
+    shown = [f"{record[key]:.{digits}f}" for key in (value, low, high) if record[key] is not None]
+    return "{}\n[{}, {}]".format(*shown) if len(shown) == 3 else shown[0]
+
+
+def _jump(record: Record) -> str:
+    blind = "\n(blind)" * bool(record["h7_blind"])
+    depth = "n/a" if record["h7_depth"] is None else f"{record['h7_depth']:.0%}"
+    return f"{record['h7_share']:.0%} at {depth}{blind}"
+
+
+# Each column: the field without which it is empty, its heading, and its text.
+COLUMNS: list[tuple[str, str, Callable[[Record], str]]] = [
+    ("rank", "rank", lambda r: str(r["rank"])),
+    ("layer", "layer", lambda r: str(r["layer"]) + f".{r['head']}" * (r["head"] is not None)),
+    ("value", "", lambda r: _interval(r, "value", "ci_low", "ci_high")),
+    ("auroc", "AUROC", lambda r: _interval(r, "auroc", "auroc_low", "auroc_high")),
+    ("headline", "headline", lambda r: _number(r["headline"])),
+    (
+        "h5_relative",
+        "H5 ÷ null",
+        lambda r: _interval(r, "h5_relative", "h5_relative_low", "h5_relative_high", 2),
+    ),
+    ("h7_share", "H7 share\nat depth", _jump),
+    ("e_top5_share", "E top 5", lambda r: f"{r['e_top5_share']:.0%}"),
+]
+
+
+def print_comparison(records: list[Record]) -> None:
+    console = terminal()
+    for (target, site, pool), lines in _by(records, "target", "site", "pool").items():
+        tests = listing({line["test"]: None for line in lines if line["test"]})
+        title = f"{target} from {site}, {pool} pool" + f", tested on {tests}" * bool(tests)
+        console.print(_title(title))
+        columns = [own for own in COLUMNS if any(line[own[0]] is not None for line in lines)]
+        metrics = " or ".join(dict.fromkeys(HEADINGS[line["metric"]] for line in lines))
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True, pad_edge=False)
+        table.add_column("run", overflow="fold")
+        for _, heading, _ in columns:
+            table.add_column(heading or metrics, justify="right", no_wrap=True)
+        for line in lines:
+            cells = ("n/a" if line[field] is None else text(line) for field, _, text in columns)
+            table.add_row(printable(line["name"]), *cells)
+        console.print(table)
+        for reason in dict.fromkeys(line["unranked"] for line in lines if line["unranked"]):
+            console.print(printable(f"Not ranked: {reason}."))
+    console.print(
+        "\nScores are the best layer's, and read a little high; the headline's site, pool and "
+        "layer were chosen on training rows. Brackets are 95% intervals.",
+        style="dim",
+    )

@@ -1,0 +1,116 @@
+"""`analyze`: from a probe run to the studies' quantities."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from typing import Any
+
+import pandas as pd
+
+from aqstore.analysis import items, row_items, saving
+from aqstore.analysis.findings import Findings
+from aqstore.analysis.samples import Run
+from aqstore.analysis.sweeps import Record, sweeps
+from aqstore.console import log, progress
+from aqstore.errors import AqstoreError
+from aqstore.probing.results import Results, open_results
+from aqstore.store.selection import Names
+from aqstore.workflows.reprobing import Reprobing
+from aqstore.workflows.word_traits import Traits
+
+IDS = (
+    *("Flag", "H1", "H2", "H3", "H4", "H5", "H6", "H7", "Geometry", "Variance", "Seeds"),
+    *("A", "E", "H", "I", "N", "O", "Sensitivity", "Failures"),
+)
+FOLDS_DIFFER = "Each fold has its own probe, and H3 and H5 compare predictions across folds."
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """`records` are what `--json` prints. docs/analysis.md lists the `tables`."""
+
+    records: list[Record]
+    tables: dict[str, pd.DataFrame]
+    remarks: list[str]
+
+    def __repr__(self) -> str:
+        return f"<Analysis: {len(self.records):,} records; tables {', '.join(self.tables)}>"
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """One row for each record."""
+        return pd.DataFrame(self.records).astype({"value": float})
+
+
+def analyze(
+    results: str | PathLike[str] | Results,
+    *,
+    target: Names | None = None,
+    site: Names | None = None,
+    pool: Names | None = None,
+    layer: int | None = None,
+    corpus: Any = None,
+    stability: bool = False,
+    model: Any = None,
+    tokenizer: Any = None,
+    permutations: int | None = None,
+    seeds: int | None = None,
+    out: str | PathLike[str] | None = None,
+) -> Analysis:
+    """Analyse every target, site and pool of a probe run, each at its best layer.
+
+    The arguments are the flags of `aqstore analyze`. `corpus` is anything that `extract` takes as
+    a data set, and a loaded `model` comes with its `tokenizer`.
+    """
+    if (permutations or 0) < 0 or (seeds or 0) < 0 or seeds == 1:
+        raise AqstoreError("--permutations takes 0 or more, and --seeds 0, or 2 or more.")
+    folder = saving.out_folder(out, "analysis") if out else None
+    run = Run.of(results if isinstance(results, Results) else open_results(results))
+    chosen = list(sweeps(run, target, site, pool, layer))
+    traits = Traits(run, corpus, stability, model, tokenizer)
+    reprobing = Reprobing(permutations, seeds)
+    graded = any(not sweep.sample.classes for sweep in chosen)
+
+    findings = [Findings(sweep) for sweep in chosen]
+    with progress("Analysing", len(findings), "sweeps") as bar:
+        for found in findings:
+            items.layers(found)
+            items.crystallisation(found)
+            row_items.layout(found)
+            row_items.failures(found)
+            row_items.sensitivity(found)
+            if not found.sweep.sample.classes:
+                items.words(found)
+                items.negativity(found)
+                items.negativity_by_layer(found)
+                items.heads(found)
+                traits.add_to(found)
+            elif not graded:
+                items.ratio(found)  # which says why it has no value
+            reprobing.add_to(found)
+            bar.update()
+
+    analysis = _gathered(run, findings)
+    if folder:
+        content = {"records": analysis.records, "remarks": analysis.remarks}
+        saving.save(folder, "analysis", analysis.tables, **content)
+        log.info("Analysis: %s", folder)
+    return analysis
+
+
+def _gathered(run: Run, findings: list[Findings]) -> Analysis:
+    records, remarks = [], []
+    tables: dict[str, list[pd.DataFrame]] = {}
+    if run.trouble:
+        remarks.append(
+            f"No layer was checked, and whatever needs the store is null: {run.trouble}."
+        )
+    for found in findings:
+        records += sorted(found.records, key=lambda record: IDS.index(record["id"]))
+        remarks += found.remarks + found.sweep.sample.remarks
+        for name, table in found.tidy():
+            tables.setdefault(name, []).append(table)
+    if any(record["id"] == "H5" and record["value"] is not None for record in records):
+        remarks.append(FOLDS_DIFFER)
+    joined = {name: pd.concat(parts, ignore_index=True) for name, parts in tables.items()}
+    return Analysis(records, joined, list(dict.fromkeys(remarks)))
