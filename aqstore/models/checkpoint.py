@@ -18,8 +18,8 @@ from aqstore.models import anatomy, identity
 from aqstore.models.failures import loading
 
 WEIGHT_NAMES = ("model.safetensors", "pytorch_model.bin")
-# What a model with random weights has after its name, and after the record of its weights.
-RANDOM_NAME, RANDOM_WEIGHTS = " (random weights)", "+random"
+# What a model with random weights has after its name, and before the record of its weights.
+RANDOM_NAME, RANDOM_WEIGHTS = " (random weights)", "random:"
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Checkpoint:
     def weights(self) -> str:
         """A Hub commit, or a digest of the weights and configuration."""
         if self.random:
-            return self.random + RANDOM_WEIGHTS
+            return RANDOM_WEIGHTS + self.random
         if isinstance(self.source, nn.Module):
             return identity.model_digest(self.source)
         return self._saved_identity(with_weights=True)

@@ -49,8 +49,8 @@ def recorded_model(name: str | None, recipe: Recipe, weights: bool = True) -> It
 
     Given the name itself, transformers would prefer any local folder that happens to have it.
     """
-    commit = COMMIT.fullmatch(recipe.weights.removesuffix(RANDOM_WEIGHTS))
-    if recipe.weights.endswith(RANDOM_WEIGHTS):
+    commit = COMMIT.fullmatch(recipe.weights.removeprefix(RANDOM_WEIGHTS))
+    if recipe.weights.startswith(RANDOM_WEIGHTS):
         name, weights = name and name.removesuffix(RANDOM_NAME), False
     if not (commit and name and HUB_ID.fullmatch(name)):
         raise AqstoreError(
@@ -103,11 +103,11 @@ def _noted(pairs: list[tuple[str, Any]], settings: list[tuple[str, Any]]) -> dic
 
 def given_model(model: Any, tokenizer: Any, recipe: Recipe, trust_remote_code: bool) -> Checkpoint:
     """The model that the user chose. A Hub id is taken at the recorded commit."""
-    commit = COMMIT.fullmatch(recipe.weights.removesuffix(RANDOM_WEIGHTS))
+    commit = COMMIT.fullmatch(recipe.weights.removeprefix(RANDOM_WEIGHTS))
     on_hub = isinstance(model, str) and not Path(model).expanduser().is_dir()
     revision = commit[1] if commit and on_hub else None
     checkpoint = _untrained_if_so(resolve(model, tokenizer, revision, trust_remote_code), recipe)
-    kinds = [weights.partition(":")[0] for weights in (recipe.weights, checkpoint.weights)]
+    kinds = [weights.rpartition(":")[0] for weights in (recipe.weights, checkpoint.weights)]
     if kinds[0] != kinds[1] or kinds[0] == "hooked":
         log.warning(
             "The store's record of its weights cannot be compared with %s in this form, so only "
@@ -123,7 +123,7 @@ def given_model(model: Any, tokenizer: Any, recipe: Recipe, trust_remote_code: b
 
 
 def _untrained_if_so(checkpoint: Checkpoint, recipe: Recipe) -> Checkpoint:
-    return checkpoint.untrained() if recipe.weights.endswith(RANDOM_WEIGHTS) else checkpoint
+    return checkpoint.untrained() if recipe.weights.startswith(RANDOM_WEIGHTS) else checkpoint
 
 
 def _with_its_tokenizer(checkpoint: Checkpoint, recipe: Recipe) -> Checkpoint:

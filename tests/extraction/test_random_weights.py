@@ -63,7 +63,7 @@ def test_it_needs_no_weights_says_so_and_never_passes_for_the_trained_model(
     store = aqstore.extract(random_weights=True, **options)
     assert store.name == "tiny-random-weights-quality-en.zarr"
     assert aqstore.info(store)["provenance"]["model"] == "lab/tiny (random weights)"
-    assert store.manifest.recipe.weights == f"commit:{'a' * 40}+random"
+    assert store.manifest.recipe.weights == f"random:commit:{'a' * 40}"
     assert not np.allclose(tiny.stored(store, "last"), tiny.stored(trained, "last"), atol=0.01)
     assert aqstore.recompute(store, 3)["distance"] < 1e-4
     assert aqstore.recompute(store, 3, folder)["distance"] < 1e-4
