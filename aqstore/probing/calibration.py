@@ -5,47 +5,63 @@ factor that gives held-out predictions the least log-loss. A probe that knows no
 the shares themselves.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
 import numpy as np
-from scipy.special import log_softmax
+import pandas as pd
 
-MOST_VALUES = 200_000  # one number is known well enough from so many
+MOST_ROWS = 10_000  # one number is known well enough from so many
 SHARPEST = 4.0  # a few rows that all came out right must not become certainty
-FLOOR = -700.0  # of a log-probability; its exponential is still a float
-HALVINGS = 16
+LEAST = 1e-300  # probability
+BUNDLES, HALVINGS = 5, 16  # more folds are left out in bundles
 
 
-def calibrated(chances: np.ndarray, shares: np.ndarray, sharpness: np.ndarray) -> np.ndarray:
-    """From log-probabilities (row, class) to the same. `sharpness` is for all rows, or for each."""
-    evidence = np.maximum(chances, FLOOR) - np.log(shares)
-    return log_softmax(sharpness[:, None] * evidence + np.log(shares), axis=1)
+@dataclass(frozen=True)
+class Calibration:
+    """A sample of a probe's out-of-fold predictions, and the factors fitted to it so far."""
+
+    shares: np.ndarray
+    truth: np.ndarray
+    chances: np.ndarray
+    bundle: np.ndarray
+    fitted: dict[int, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, predictions: pd.DataFrame, classes: Sequence[Any]) -> "Calibration":
+        rows = predictions[predictions["test"].isna()]
+        truth = pd.Index(classes).get_indexer(pd.Index(rows["truth"]))
+        kept = np.random.default_rng(0).permutation(len(rows))[:MOST_ROWS]
+        sample, shares = rows.iloc[kept], np.bincount(truth) / len(truth)
+        chances = sample[chance_columns(classes)].to_numpy()
+        return cls(shares, truth[kept], chances, sample["fold"].to_numpy() % BUNDLES)
+
+    def __call__(self, chances: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        """Probabilities (row, class) by the probes of these folds, which have no say in them."""
+        bundles, bundle = np.unique(np.where(folds < 0, -1, folds % BUNDLES), return_inverse=True)
+        for without in {*bundles.tolist()} - self.fitted.keys():
+            self.fitted[without] = self._sharpness(self.bundle != without)
+        factors = np.array([self.fitted[without] for without in bundles.tolist()])
+        return self._scaled(factors[bundle, None] * self._evidence(chances))
+
+    def _evidence(self, chances: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(chances, LEAST) / self.shares)
+
+    def _scaled(self, evidence: np.ndarray) -> np.ndarray:
+        odds = self.shares * np.exp(evidence - evidence.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
+
+    def _sharpness(self, kept: np.ndarray) -> float:
+        """The log-loss is convex in it, so its slope is bisected."""
+        evidence, low, high = self._evidence(self.chances[kept]), 0.0, SHARPEST
+        found = evidence[np.arange(len(evidence)), self.truth[kept]].sum()
+        for _ in range(HALVINGS):
+            middle = (low + high) / 2
+            expected = np.vdot(self._scaled(middle * evidence), evidence)
+            low, high = (middle, high) if expected < found else (low, middle)
+        return (low + high) / 2
 
 
-def calibrate(
-    truth: np.ndarray, chances: np.ndarray, fold_of_row: np.ndarray
-) -> dict[str, np.ndarray]:
-    """From out-of-fold log-probabilities: the classes' `shares`, and the `sharpness` for each
-    fold, which is fitted on the other folds' rows, and last for the final probe."""
-    shares = np.bincount(truth) / len(truth)
-    # Many folds share a sharpness, which none of them helped to fit.
-    bundle_of_fold = np.arange(fold_of_row.max() + 1) % 5
-    rows = np.random.default_rng(0).permutation(len(truth))[: MOST_VALUES // len(shares)]
-    bundle = bundle_of_fold[fold_of_row[rows]]
-    fitted = np.array(
-        [
-            _sharpness(truth[kept], chances[kept], shares)
-            for without in range(6)
-            for kept in [rows[bundle != without]]
-        ]
-    )
-    return {"shares": shares, "sharpness": fitted[[*bundle_of_fold, -1]]}
-
-
-def _sharpness(truth: np.ndarray, chances: np.ndarray, shares: np.ndarray) -> float:
-    """The log-loss is convex in it, so its slope is bisected."""
-    evidence = np.maximum(chances, FLOOR) - np.log(shares)
-    found, low, high = evidence[np.arange(len(truth)), truth].sum(), 0.0, SHARPEST
-    for _ in range(HALVINGS):
-        middle = (low + high) / 2
-        expected = np.vdot(np.exp(calibrated(chances, shares, np.array([middle]))), evidence)
-        low, high = (middle, high) if expected < found else (low, middle)
-    return (low + high) / 2
+def chance_columns(classes: Sequence[Any]) -> list[str]:
+    return [f"p({label})" for label in classes]

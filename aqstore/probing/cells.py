@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aqstore.probing.calibration import calibrate
 from aqstore.probing.controls.permutations import Null, columns_of
 from aqstore.probing.designs import Design
 from aqstore.probing.features import Features, Source, Spread
@@ -58,16 +57,15 @@ class Problem:
             for source in self.tests[number]:
                 unseen = Features.of(source, replace(method, kept=0), workers, spread)
                 predictions += predict(unseen, [fits])
-            tensors = fits[-1].tensors()
-            if self.classifies[number]:
-                tensors |= calibrate(self.train.truths[number], predicted, folds.of_row)
             null = self.nulls[number]
             shuffled = (
                 null.statistics(relabelled, folds, self.learner.alphas, method.ridge)
                 if null
                 else None
             )
-            outcomes[number] = Outcome(tensors, predictions, fitted[number].merits, shuffled)
+            outcomes[number] = Outcome(
+                fits[-1].tensors(), predictions, fitted[number].merits, shuffled
+            )
         return outcomes
 
 

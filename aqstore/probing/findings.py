@@ -12,15 +12,20 @@ from aqstore.probing.cells import Cell
 from aqstore.probing.controls import baselines, headline
 from aqstore.probing.controls.permutations import p_values
 from aqstore.probing.controls.shortcuts import shortcuts
-from aqstore.probing.controls.verdicts import BASELINES, CONSTANT, Control, judge, verdicts
+from aqstore.probing.controls.verdicts import (
+    BASELINES,
+    CONSTANT,
+    HEADLINE,
+    Control,
+    judge,
+    verdicts,
+)
 from aqstore.probing.designs import Design
 from aqstore.probing.notes import Note
 from aqstore.probing.results import Results
 from aqstore.probing.row_sets import RowSet
 from aqstore.probing.workers import blas_threads
 from aqstore.probing.writer import ResultsWriter
-
-IN_RECORDS = (*BASELINES, "headline", "headline_low", "headline_high", "beats_baselines")
 
 Read = Callable[[RowSet, Note], np.ndarray]  # a cell's predictions
 
@@ -48,7 +53,9 @@ class Findings:
         self.controls.extend(controls)
         whole = {(own["test"], own["metric"]): own for own in controls if not own["by"]}
         for record in (record for note in notes for record in note.records):
-            record |= {key: whole[record["test"], record["metric"]][key] for key in IN_RECORDS}
+            record |= {
+                key: whole[record["test"], record["metric"]][key] for key in BASELINES + HEADLINE
+            }
 
 
 def conclude(

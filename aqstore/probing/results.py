@@ -1,9 +1,8 @@
 """A probe run's folder. docs/format.md lists its files."""
 
 import json
-import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from io import BytesIO
 from os import PathLike
@@ -15,7 +14,8 @@ import pandas as pd
 from safetensors.numpy import load
 
 from aqstore.errors import AqstoreError, listing
-from aqstore.probing import calibration
+from aqstore.probing import frames
+from aqstore.probing.calibration import Calibration, chance_columns
 from aqstore.store.manifest import Manifest
 from aqstore.store.places import is_url
 from aqstore.store.sent_runs import ADDRESS, SentRun
@@ -29,7 +29,6 @@ RUN, SCORES, CONTROLS = "run.json", "scores.json", "controls.json"
 FOLDS = "folds/{target}.parquet"
 PREDICTIONS = "predictions/{target}/{site}_{pool}/{layer}.parquet"
 PROBE = "probes/{target}/{site}_{pool}/{layer}.safetensors"
-NUMBERS = re.compile(r".*(value|_low|_high)|std|chance|tfidf|bow|length|headline|p|p_corrected")
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,7 @@ class Results:
     records: list[dict[str, Any]]
     findings: dict[str, Any]
     sent: SentRun | None = None  # where it lies in a store, whose manifest vouches for it
+    _calibrations: dict[tuple, Calibration] = field(default_factory=dict, compare=False)
 
     def __repr__(self) -> str:
         return f"<Results {self.path.name}: {len(self.records):,} scores>"
@@ -48,7 +48,7 @@ class Results:
     @cached_property
     def scores(self) -> pd.DataFrame:
         """One row for each target, site, pool, layer, test set and metric."""
-        return _frame(self.records)
+        return frames.frame(self.records)
 
     @property
     def remarks(self) -> list[str]:
@@ -58,31 +58,17 @@ class Results:
     @property
     def controls(self) -> pd.DataFrame:
         """The headline and the baselines, for each target, test set, `level` of `by` and metric."""
-        return _frame(self.findings.get("controls", []))
+        return frames.frame(self.findings.get("controls", []))
 
     @property
     def breakdown(self) -> pd.DataFrame:
         """The scores for each `level` of the column given as `by`."""
-        return _frame(
-            [
-                _cell_of(record) | {"test": record["test"], "level": level, "value": value}
-                for record in self.records
-                for level, value in record.get("by", {}).items()
-            ]
-        )
+        return frames.breakdown(self.records)
 
     @property
     def transfer(self) -> pd.DataFrame:
         """The scores for each `train` and `test` value of the column given as `transfer`."""
-        return _frame(
-            [
-                _cell_of(record) | {"train": train, "test": test, "value": value}
-                for record in self.records
-                if record["test"] == self.records[0]["test"]
-                for train, scores in record.get("transfer", {}).items()
-                for test, value in scores.items()
-            ]
-        )
+        return frames.transfer(self.records)
 
     @property
     def store_path(self) -> Path | str:
@@ -112,15 +98,15 @@ class Results:
         calibrated: bool = False,
     ) -> pd.DataFrame:
         """`folds`, with each row's held-out `prediction` and, for each class c, its `p(c)`."""
-        content = self._read(
-            PREDICTIONS, target=target, site=site, pool=pool, layer=layer, head=head
-        )
+        cell = {"target": target, "site": site, "pool": pool, "layer": layer, "head": head}
+        content = self._read(PREDICTIONS, **cell)
         found = self.folds(target).join(pd.read_parquet(BytesIO(content)))
         if calibrated and (classes := self.used(target)["classes"]):
-            fitted = self._calibration(layer, target, pool, site, head)
-            chances, sharpness = _chances(found, classes), fitted["sharpness"][found["fold"]]
-            chances = calibration.calibrated(chances, fitted["shares"], sharpness)
-            found[[f"p({c})" for c in classes]] = np.exp(chances)
+            calibrate, names = (
+                self._calibration(layer, target, pool, site, head),
+                chance_columns(classes),
+            )
+            found[names] = calibrate(found[names].to_numpy(), found["fold"].to_numpy())
         return found
 
     def probe(
@@ -151,18 +137,16 @@ class Results:
         predicted = apply(probe, np.asarray(values), bool(classes))
         if not classes:
             return pd.DataFrame({"prediction": predicted})
-        fitted = self._calibration(layer, target, pool, site, head)
-        chances = np.exp(
-            calibration.calibrated(predicted, fitted["shares"], fitted["sharpness"][-1:])
+        calibrate = self._calibration(layer, target, pool, site, head)
+        chances, chosen = (
+            calibrate(np.exp(predicted), np.full(len(values), -1)),
+            predicted.argmax(axis=1),
         )
-        chosen = predicted.argmax(axis=1)
-        return pd.DataFrame(
-            {
-                "prediction": pd.Series(classes).take(chosen).to_numpy(),
-                "confidence": chances[np.arange(len(chosen)), chosen],
-            }
-            | {f"p({c})": chances[:, number] for number, c in enumerate(classes)}
-        )
+        found = {
+            "prediction": pd.Index(classes)[chosen],
+            "confidence": chances[np.arange(len(chosen)), chosen],
+        }
+        return pd.DataFrame(found | dict(zip(chance_columns(classes), chances.T, strict=True)))
 
     def used(self, target: str | None = None) -> dict[str, Any]:
         """A target's task, classes, group and counts of rows."""
@@ -183,14 +167,11 @@ class Results:
         probe, used = self.probe(layer, target, pool, site, head), self.used(target)
         return as_pipeline(probe, used["classes"], used["rows"])
 
-    def _calibration(self, layer: int, target: str | None, *cell: Any) -> dict[str, np.ndarray]:
-        if "sharpness" in (probe := self.probe(layer, target, *cell)):
-            return probe
-        # Version 1 stored none.
-        rows, classes = self.predictions(layer, target, *cell), self.used(target)["classes"]
-        rows = rows[rows["test"].isna()]
-        truth = pd.Index(classes).get_indexer(pd.Index(rows["truth"]))
-        return calibration.calibrate(truth, _chances(rows, classes), rows["fold"].to_numpy())
+    def _calibration(self, layer: int, target: str | None, *cell: Any) -> Calibration:
+        if (key := (layer, target, *cell)) not in self._calibrations:
+            held_out = self.predictions(layer, target, *cell)
+            self._calibrations[key] = Calibration.of(held_out, self.used(target)["classes"])
+        return self._calibrations[key]
 
     def _read(self, pattern: str, **wanted: Any) -> bytes:
         """Each of `wanted` is as given, or for None, the only one that the run has."""
@@ -218,20 +199,6 @@ def file_name(
 ) -> str:
     place = layer if head is None else f"{layer}/{head}"
     return pattern.format(target=target, site=site, pool=pool, layer=place)
-
-
-def _frame(records: list[dict[str, Any]]) -> pd.DataFrame:
-    """A number that is null throughout is still a number."""
-    frame = pd.DataFrame(records)
-    return frame.astype(dict.fromkeys(filter(NUMBERS.fullmatch, frame.columns), float))
-
-
-def _cell_of(record: dict[str, Any]) -> dict[str, Any]:
-    return {axis: record[axis] for axis in ("target", "site", "pool", "layer", "head", "metric")}
-
-
-def _chances(predictions: pd.DataFrame, classes: list[Any]) -> np.ndarray:
-    return np.log(predictions[[f"p({c})" for c in classes]].to_numpy().clip(1e-300))
 
 
 def _choice(axis: str, value: Any, choices: list[Any]) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from aqstore.probing.calibration import chance_columns
 from aqstore.probing.cells import Outcome
 from aqstore.probing.designs import Design
 from aqstore.probing.row_sets import RowSet
@@ -20,7 +21,7 @@ def write_predictions(path: Path, design: Design, outcome: Outcome) -> None:
     def table(predicted: np.ndarray) -> pa.Table:
         if not classes:
             return pa.table({"prediction": predicted})
-        chances = {f"p({c})": np.exp(predicted[:, n]) for n, c in enumerate(classes)}
+        chances = dict(zip(chance_columns(classes), np.exp(predicted.T), strict=True))
         return pa.table({"prediction": pa.array(classes).take(predicted.argmax(axis=1))} | chances)
 
     step = GROUP_VALUES // max(1, len(classes))

@@ -144,7 +144,7 @@ class ResultsWriter:
         files = {}
         for name in self._files(cell, design):
             with (self.folder / name).open("rb") as file:
-                files[name] = [digest(block) for block in iter(lambda: file.read(2**22), b"")]
+                files[name] = [digest(block) for block in iter(lambda: file.read(2**20), b"")]
         return digest_of([self.stamp, files, note])
 
     @contextmanager

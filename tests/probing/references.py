@@ -47,15 +47,15 @@ def applied(probe, x):
 
 
 @threadpool_limits.wrap(1)
-def assert_nested_ridge(results, x, y, target=None, layer=0):
+def assert_nested_ridge(results, x, y, target=None, layer=0, head=None):
     """Each fold's predictions, and the final probe's, are those of a search over `ALPHAS`."""
-    found = results.predictions(layer, target)
+    found = results.predictions(layer, target, head=head)
     folds = found["fold"].to_numpy()
     for train, test in LeaveOneGroupOut().split(x, y, folds):
         search = ridge_search(LeaveOneGroupOut()).fit(x[train], y[train], groups=folds[train])
         np.testing.assert_allclose(found["prediction"][test], search.predict(x[test]), atol=1e-4)
     search = ridge_search(LeaveOneGroupOut()).fit(x, y, groups=folds)
-    final = applied(results.probe(layer, target), x)[:, 0]
+    final = applied(results.probe(layer, target, head=head), x)[:, 0]
     np.testing.assert_allclose(final, search.predict(x), atol=1e-4)
 
 

@@ -16,7 +16,8 @@ DRAWS = 1000
 LEVEL = 0.95
 FEWEST_GROUPS = 5
 MOST_UNITS = 500  # more groups are drawn in bundles, which are as independent as they are
-MOST_RANKS = 4096  # beyond so many rows, near ties count as ties
+MOST_RANKS = 1024  # beyond so many rows, near ties count as ties
+BLOCK = 50  # draws at once, where each takes a row of ranks
 
 Interval = tuple[float, float] | tuple[None, None]
 
@@ -34,8 +35,9 @@ class Draws:
         random, units = np.random.default_rng(0), min(len(first), MOST_UNITS)
         # By fold, so that a fold's tables span few units.
         place = np.argsort(np.lexsort((random.permutation(len(first)), fold_of_row[first])))
-        weights = random.multinomial(units, np.full(units, 1 / units), DRAWS + 1).astype(float)
-        weights[0] = 1
+        weights = np.ones((1 + DRAWS, units), np.uint8)
+        for draw in weights[1:]:
+            draw[:] = np.bincount(random.integers(units, size=units), minlength=units)
         return cls(weights, (place * units // len(first)).astype(np.int16)[group])
 
     def scores(
@@ -52,7 +54,7 @@ class Draws:
         with np.errstate(divide="ignore", invalid="ignore"):
             for rows in folds:
                 units, unit = np.unique(self.unit[rows], return_inverse=True)
-                own = Draws(self.weights[:, units], unit)
+                own = Draws(self.weights[:, units].astype(float), unit)
                 values = RESTATED[metric.name](own, truth[rows], predicted[rows])
                 defined = np.isfinite(values)
                 weight = defined * own.sum(np.ones(len(rows))) / (1 if pooled else len(rows))
@@ -73,7 +75,7 @@ class Draws:
         """The rows' values, or their number, summed by (unit, code)."""
         units, size = self.weights.shape[1], codes.max() + 1
         sums = np.bincount(self.unit * size + codes, values, minlength=units * size)
-        return sums.reshape(units, size).astype(float)
+        return sums.reshape(units, size).astype(float, copy=False)
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         return self.weights @ np.bincount(self.unit, values)
@@ -85,7 +87,7 @@ class Draws:
 def _levels(values: np.ndarray, most: int) -> np.ndarray:
     """Codes from 0 in the values' order; of their quantiles, where the rows are many."""
     if len(values) > MOST_RANKS:
-        values = np.searchsorted(np.sort(values)[:: len(values) // most], values)
+        values = np.searchsorted(np.sort(values)[:: -(-len(values) // most)], values)
     return np.unique(values, return_inverse=True)[1]
 
 
@@ -96,16 +98,20 @@ def _r2(draws: Draws, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 
 
 def _spearman(draws: Draws, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    first, second = _levels(truth, 64), _levels(predicted, 64)
-    _, example, pair = np.unique(first * len(truth) + second, True, True)
-    ranks, spreads = [], []
-    for codes in (first, second):
-        counts = draws.weights @ draws.table(codes)
-        centred = counts.cumsum(axis=1) - (counts + counts.sum(axis=1, keepdims=True)) / 2
-        spreads.append(np.vecdot(counts, centred**2))
-        ranks.append(centred[:, codes[example]])
-    products = np.vecdot(draws.weights @ draws.table(pair), ranks[0] * ranks[1])
-    return products / np.sqrt(spreads[0] * spreads[1])
+    sides = _levels(truth, 32), _levels(predicted, 32)
+    _, example, pair = np.unique(sides[0] * len(truth) + sides[1], True, True)
+    pairs, tables = draws.table(pair), [draws.table(codes) for codes in sides]
+
+    def correlations(weights: np.ndarray) -> np.ndarray:
+        products, spreads = weights @ pairs, 1.0
+        for codes, table in zip(sides, tables, strict=True):
+            counts = weights @ table
+            ranks = counts.cumsum(axis=1) - (counts + counts.sum(axis=1, keepdims=True)) / 2
+            products *= ranks[:, codes[example]]
+            spreads *= np.vecdot(counts, ranks**2)
+        return products.sum(axis=1) / np.sqrt(spreads)
+
+    return np.concatenate(list(map(correlations, np.array_split(draws.weights, DRAWS // BLOCK))))
 
 
 def _balanced_accuracy(draws: Draws, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:

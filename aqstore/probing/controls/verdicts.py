@@ -7,7 +7,7 @@ import numpy as np
 
 from aqstore.probing.controls.baselines import TEXT_BASELINES
 from aqstore.probing.controls.bootstrap import FEWEST_GROUPS, LEVEL
-from aqstore.probing.metrics import HEADINGS, METRICS, Metric
+from aqstore.probing.metrics import HEADINGS, METRICS
 from aqstore.probing.row_sets import RowSet
 
 BASELINES = ("chance", *TEXT_BASELINES)
@@ -19,6 +19,8 @@ RIVALS = {
     "bow": "bag-of-words",
     "length": "length",
 }
+HEADLINE = ("headline", "headline_low", "headline_high", "beats_baselines")
+JUDGED = (*HEADLINE, "rival", "rival_value", "gain_low", "gain_high")
 SPOKEN = ("r2", "accuracy", "auroc")
 
 Control = dict[str, Any]
@@ -27,38 +29,31 @@ Control = dict[str, Any]
 def judge(
     rows: RowSet, headline: np.ndarray | None, baselines: dict[str, np.ndarray]
 ) -> Iterator[Control]:
-    """For each metric: the baselines, the headline, and the `rival` that it beats by least."""
+    """For each metric: the baselines, the headline, and how it fares against them."""
     for metric in METRICS[rows.task]:
         values = {name: rows.score(metric, own).value for name, own in baselines.items()}
         control: Control = {"metric": metric.name, "rows": len(rows.truth)}
-        control |= {name: values.get(name) for name in BASELINES}
-        control |= dict.fromkeys(["headline", "headline_low", "headline_high", "beats_baselines"])
-        control |= dict.fromkeys(["rival", "rival_value", "gain_low", "gain_high"])
+        control |= {name: values.get(name) for name in BASELINES} | dict.fromkeys(JUDGED)
         if headline is not None and (value := rows.score(metric, headline).value) is not None:
             drawn = rows.drawn(metric, headline)
             low, high = rows.draws.interval(value, drawn)
             control |= {"headline": value, "headline_low": low, "headline_high": high}
-            gains = [
-                (gain, name, other)
-                for name in RIVALS
-                if (other := values.get(name)) is not None
-                for gain in [_gain(rows, metric, value - other, drawn, baselines[name])]
-                if gain
-            ]
-            if gains:
-                (low, high), name, other = min(gains)
-                control |= {"rival": name, "rival_value": other, "gain_low": low, "gain_high": high}
-                control["beats_baselines"] = low > 0
+            # The probe and each rival are scored on the same draws, so their noise cancels.
+            sign, contests = -1 if metric.lower_is_better else 1, []
+            for name in RIVALS:
+                # A constant has no rank correlation, and is held to be worth 0.
+                if (other := values.get(name)) is not None or name == CONSTANT:
+                    theirs = 0 if other is None else rows.drawn(metric, baselines[name])
+                    other = other or 0.0
+                    gain = sign * (value - other)
+                    low, high = rows.draws.interval(gain, sign * (drawn - theirs))
+                    if low is not None:
+                        contests.append((low > 0, gain, name, other, low, high))
+            if contests:  # the strongest rival that is unbeaten, or else the strongest of all
+                beats, _, name, other, low, high = min(contests)
+                control |= {"beats_baselines": beats, "rival": name, "rival_value": other}
+                control |= {"gain_low": low, "gain_high": high}
         yield control
-
-
-def _gain(
-    rows: RowSet, metric: Metric, gain: float, drawn: np.ndarray, rival: np.ndarray
-) -> tuple[float, float] | None:
-    """The interval of how much better the probe is, with both scored on the same draws."""
-    sign = -1 if metric.lower_is_better else 1
-    low, high = rows.draws.interval(sign * gain, sign * (drawn - rows.drawn(metric, rival)))
-    return None if low is None or high is None else (low, high)
 
 
 def verdicts(controls: list[Control]) -> Iterator[str]:

@@ -1,0 +1,178 @@
+"""Scores by a column's values, across them, for each head, and with groups ignored."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import tiny_models as tiny
+from click.testing import CliRunner
+from references import ALPHAS, assert_nested_ridge, logistic, value
+from scipy.optimize import minimize_scalar
+from scipy.special import softmax
+from sklearn.linear_model import Ridge
+from sklearn.metrics import accuracy_score, log_loss, r2_score
+from sklearn.model_selection import GroupKFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import aqstore
+from aqstore import AqstoreError
+from aqstore.cli import main
+
+RANDOM = np.random.default_rng(0)
+CONCEPT, KIND = np.divmod(np.arange(180), 3)
+LANGUAGE = np.array(["en", "es", "fr"])[KIND]
+SCORE = RANDOM.normal(size=60)[CONCEPT]
+X = RANDOM.normal(size=(180, 6)).astype(np.float32)
+X[:, 0] += 2 * SCORE * np.where(LANGUAGE == "fr", -1, 1)
+X[:, 1] += SCORE
+
+
+@pytest.fixture
+def store(store_of):
+    return store_of(X, score=SCORE, label=SCORE > 0, group=CONCEPT, language=LANGUAGE)
+
+
+def printed(*arguments):
+    done = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    return " ".join(done.stdout.split())
+
+
+def test_by_scores_each_values_held_out_predictions(store):
+    results = aqstore.probe(store, by="Language")
+    for target, metric, scorer in [
+        ("score", "r2", r2_score),
+        ("label", "accuracy", accuracy_score),
+    ]:
+        by_language = results.predictions(0, target).groupby(LANGUAGE)
+        expected = {name: scorer(rows["truth"], rows["prediction"]) for name, rows in by_language}
+        for table, column in [(results.breakdown, "value"), (results.controls, "headline")]:
+            found = table[table["metric"] == metric].dropna(subset="level")
+            assert dict(zip(found["level"], found[column], strict=True)) == pytest.approx(expected)
+    assert any("not beat its baselines within language=fr" in line for line in results.remarks)
+    assert "The headline's AUROC by language" in printed("info", results.path)
+
+
+def test_transfer_trains_on_one_value_and_holds_out_each_tested_group(store):
+    results = aqstore.probe(store, target="score", transfer="language", alphas=1)
+    found = results.transfer.query("metric == 'r2'").set_index(["train", "test"])["value"]
+    x, y = X.reshape(60, 3, 6).astype(float), SCORE[::3]
+    model = make_pipeline(StandardScaler(), Ridge())
+    folds = list(GroupKFold(5).split(y, groups=np.arange(60)))
+    for (train, test), score in found.items():
+        ours, theirs = (x[:, ["en", "es", "fr"].index(name)] for name in (train, test))
+        predicted = np.empty(60)
+        for kept, held in folds:
+            predicted[held] = model.fit(ours[kept], y[kept]).predict(theirs[held])
+        within = cross_val_score(model, ours, y, cv=folds).mean()
+        assert score == pytest.approx(within if train == test else r2_score(y, predicted), abs=1e-5)
+    assert len(found) == 9
+    assert found["en", "fr"] < 0 < 0.5 < found["en", "es"]
+    assert len(results.records) == 3
+    assert "R² at layer 0, from each language to each" in printed("info", results.path)
+
+
+def test_transfer_passes_over_a_value_that_cannot_train(store_of, said):
+    label = np.where(LANGUAGE == "fr", True, SCORE > 0)
+    results = aqstore.probe(store_of(X, label=label, language=LANGUAGE), transfer="language")
+    assert set(results.transfer["train"]) == {"en", "es"}
+    assert set(results.transfer["test"]) == {"en", "es", "fr"}
+    assert "No probe of label is trained on language=fr" in said()
+
+
+def test_splitting_pairs_falls_below_chance_and_is_labelled(store_of):
+    pair, label = np.divmod(np.arange(120), 2)
+    x = RANDOM.normal(size=(60, 100))[pair] + RANDOM.normal(size=(120, 100)) / 5
+    store = store_of(x, label=label, pair_id=pair)
+    together, split = aqstore.probe(store), aqstore.probe(store, ignore_groups=True)
+    assert split.folds().groupby(pair)["fold"].nunique().mean() > 1.5
+    assert value(split, "auroc") < 0.2 < 0.4 < value(together, "auroc")
+    assert split.scores["grouped"].tolist() == together.scores["value"].tolist()
+    shown = printed("info", split.path)
+    assert "with groups and pairs split (biased)" in shown
+    assert "pair-splitting protocol" in shown
+
+
+def test_a_seed_deals_whole_groups_anew(store):
+    folds = [aqstore.probe(store, target="score", seed=seed).folds() for seed in (None, 0, 1, 1)]
+    assert len({tuple(own["fold"]) for own in folds}) == 3
+    for own in folds:
+        assert own.groupby(CONCEPT)["fold"].nunique().max() == 1
+        assert set(own["fold"].value_counts()) == {36}
+
+
+def extract(model, texts=None, **options):
+    rows = pd.DataFrame({"text": texts or tiny.sentences(60), "score": SCORE[::3]})
+    return aqstore.extract(model, rows, tokenizer=tiny.tokenizer(), pool="mean", **options)
+
+
+def test_each_head_is_probed_on_its_own_features(small_segments):
+    store = extract(tiny.model(), site="resid,heads", layers="1-2")
+    results = aqstore.probe(store, per_head=True, alphas=ALPHAS)
+    (array,) = store.arrays("heads")
+    scores = results.scores.query("metric == 'r2'").set_index(["layer", "head"])
+    assert list(scores.index) == [(layer, head) for layer in (1, 2) for head in range(array.heads)]
+    assert scores.index[scores["best"]].tolist() == [scores["value"].idxmax()]
+    x = store.activations(2, site="heads", head=1).compute().astype(float)
+    assert_nested_ridge(results, x, SCORE[::3], layer=2, head=1)
+    aqstore.push(store, "sent.zarr", results=results)
+    sent = aqstore.open_results(f"sent.zarr/_results/{results.path.name}")
+    assert sent.predictions(2, head=1).equals(results.predictions(2, head=1))
+    assert sent.findings == results.findings
+    with pytest.raises(AqstoreError, match="Give `head` one of 0, 1"):
+        results.probe(2)
+
+
+def test_another_models_store_is_a_test_set_only_by_force():
+    changed = tiny.model()
+    next(changed.parameters()).data.mul_(1.1)
+    store = extract(tiny.model(), layers=1, out="a")
+    other = extract(changed, [f"very {text}" for text in tiny.sentences(60)], layers=1, out="b")
+    with pytest.raises(AqstoreError, match=r"different models or revisions.*--force"):
+        aqstore.probe(store, test=other)
+    assert "another model or revision" in aqstore.probe(store, test=other, force=True).remarks[0]
+
+
+def test_a_prompt_in_another_case_is_predicted_by_the_probe_that_never_saw_it(store_of):
+    texts = [f"straße {n}" for n in range(180)]
+    upper = store_of(X[::-1], text=[text.upper() for text in texts[::-1]], score=SCORE[::-1])
+    folds = aqstore.probe(store_of(X, text=texts, score=SCORE), test=upper).folds()["fold"]
+    assert folds[:180].tolist() == folds[180:].tolist()[::-1]
+
+
+def test_calibration_is_temperature_scaling_on_other_folds(store_of):
+    x = RANDOM.normal(size=(300, 120)).astype(np.float32)
+    label = (x[:, :3] + RANDOM.normal(size=(300, 3)) + [1, 0, 0]).argmax(axis=1)
+    results, names = aqstore.probe(store_of(x, label=label)), ["p(0)", "p(1)", "p(2)"]
+    raw, shares = results.predictions(0), np.bincount(label) / 300
+
+    def scaled(chances, sharpness):
+        return softmax(sharpness * np.log(chances / shares) + np.log(shares), axis=1)
+
+    def best(rows):
+        chances = raw[names].to_numpy()[rows]
+        return minimize_scalar(lambda s: log_loss(label[rows], scaled(chances, s)), bounds=(0, 4)).x
+
+    found, first = results.predictions(0, calibrated=True)[names], (raw["fold"] == 0).to_numpy()
+    np.testing.assert_allclose(
+        found[first], scaled(raw[names].to_numpy()[first], best(~first)), atol=1e-3
+    )
+    assert log_loss(label, found) < log_loss(label, raw[names]) - 0.3
+    new = RANDOM.normal(size=(20, 120))
+    expected = scaled(logistic().fit(x, label).predict_proba(new), best(slice(None)))
+    np.testing.assert_allclose(results.predict(new, 0)[names], expected, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"by": "lang"}, "lang"),
+        ({"transfer": "group"}, "2 to 30 values, and 'group' has 60"),
+        ({"transfer": "label", "target": "label"}, "No probe can be trained"),
+        ({"per_head": True}, "Extract with --site heads"),
+        ({"probe": "forest"}, "linear, means"),
+        ({"c": "0"}, "--c takes positive numbers"),
+    ],
+)
+def test_mistakes_are_named(store, options, message):
+    with pytest.raises(AqstoreError, match=message):
+        aqstore.probe(store, **options)
