@@ -1,5 +1,6 @@
 """The ways to solve a cell, and the memory that each takes. The tests hold the solvers to it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import comb
 
@@ -9,6 +10,7 @@ from aqstore.probing.lbfgs import HISTORY
 SLAB = 512  # features of a collected layer that are in float64 at once
 FACTOR_BYTES = 2**28  # of the matrices that a GPU factorises together
 BUNDLES = 5  # of folds, which inner cross-validation leaves out in pairs
+UNITS = 24
 
 
 def keeps_rows(rows: int, width: int, folds: int) -> bool:
@@ -19,6 +21,11 @@ def keeps_rows(rows: int, width: int, folds: int) -> bool:
 def few_rows(rows: int, width: int) -> bool:
     """Then few directions outweigh the logistic penalty, and a small sketch holds them all."""
     return rows < 4 * width
+
+
+def units(classes: int) -> int:
+    """The hidden ones of a network."""
+    return min(max(UNITS, 2 * classes), 128)
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,7 @@ class Method:
     threads: int = 1
     kept: int = 0
     device: str = CPU
+    other: Effort = Effort(16)  # of the kinds that are not linear
 
 
 @dataclass(frozen=True)
@@ -94,10 +102,15 @@ class Shape:
 
     @property
     def sets(self) -> int:
-        """The training sets of logistic regression, inner ones included."""
+        """The training sets of logistic regression or means, inner ones included."""
         learner = self.learner
         inner = learner.ranked or (learner.nested and len(learner.c) > 1)
         return self.folds + 1 + inner * comb(min(self.folds, BUNDLES), 2)
+
+    @property
+    def solvers(self) -> list[Callable[[Method], Need]]:
+        """They take turns, so the largest need counts."""
+        return [self.ridge, self.logistic, self.other]
 
     def collects(self, method: Method) -> bool:
         """Whether a solver takes the whole layer into one process."""
@@ -125,7 +138,7 @@ class Shape:
         return fits + Need(0, threads * each) + self._reading(method, 0)
 
     def logistic(self, method: Method) -> Need:
-        if not self.classes:
+        if not self.classes or self.learner.kind != "linear":
             return self._reading(method, 0)
         vector, effort, threads = 8 * self.width, method.logistic, method.threads
         teams = threads if self.rows <= method.tile_rows else 1
@@ -143,6 +156,24 @@ class Shape:
         bins = effort.team + 1 + BUNDLES * (self.sets > self.folds + 1)
         squares = threads * min(bins, self.folds) + 3 * teams + fits / 2
         return state + Need(0, squares * self.width * vector) + self._reading(method, 2 * outputs)
+
+    def other(self, method: Method) -> Need:
+        """Of the difference of means, or of networks."""
+        if (kind := self.learner.kind) == "linear":
+            return self._reading(method, 0)
+        vector, team, threads = 8 * self.width, method.other.team, method.threads
+        teams = threads if self.rows <= method.tile_rows else 1
+        sums = Need(2, threads) * (self.folds * (self.classes + 3) * vector)
+        if kind == "means":
+            probes = Need((3 * self.sets + 3 * team * teams) * (self.classes + 2) * vector, 0)
+            return sums + probes + self._products(method, team * max(1, self.classes))
+        pairs, targets = comb(min(self.folds, BUNDLES), 2), self.outputs - max(0, self.classes - 1)
+        team, running, count = min(team, pairs), min(team * teams, pairs), units(self.classes)
+        # In networks. A target's probes hold 25, and are restated to predict.
+        weights = Need(50 * targets + pairs + 3 * running, 2 * threads * team)
+        weights += Need(0, 25 * targets * threads * (method.device != CPU))
+        outputs = max(team * (count + self.classes), 8 * count * targets)
+        return sums + weights * (count * vector) + self._reading(method, outputs)
 
     def _rank(self, effort: Effort) -> int:
         return min(effort.rank, self.rows, self.width)

@@ -13,7 +13,7 @@ from aqstore.probing.features import Features
 from aqstore.probing.folds import Folds, HeldOut
 from aqstore.probing.footprints import BUNDLES, Learner
 from aqstore.probing.lanes import Lane
-from aqstore.probing.probes import Affine, Fitted, Probe, chances
+from aqstore.probing.probes import Fitted, Forward, Probe, chances
 from aqstore.probing.scales import trained_on
 
 Trials = dict[int, HeldOut]  # each fold that is judged, and what the fit that predicts it lacks
@@ -141,14 +141,14 @@ def judge(
     if not fits:
         return np.empty((0, 2, folds.count))
     lacks = np.array([~trained_on(held, folds.count) for held, _ in fits])
-    maps = [probe.affine(features.origin) for _, probe in fits]
+    maps = [probe.forward(features.origin) for _, probe in fits]
     (found,) = features.total(partial(_errors, maps, lacks, number, fits[0][1].classifies))
     found[[not probe.converged for _, probe in fits]] = np.nan
     return found
 
 
 def _errors(
-    maps: Sequence[Affine], lacks: np.ndarray, number: int, classifies: bool, lane: Lane
+    maps: Sequence[Forward], lacks: np.ndarray, number: int, classifies: bool, lane: Lane
 ) -> list[np.ndarray]:
     device, found = lane.device, np.zeros((len(maps), 2, lacks.shape[1]))
     placed = [each.on(device, np.float32) for each in maps]

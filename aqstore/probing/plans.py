@@ -20,6 +20,7 @@ SKETCHES = [Effort(*sizes) for sizes in [(16, 256), (16, 128), (8, 128), (8, 64)
 RIDGE = [Effort(1), *SKETCHES, Effort(1, 64), Effort(1, 8)]
 LOGISTIC = [Effort(16), Effort(12), Effort(3), *SKETCHES, Effort(1), *RIDGE[-2:]]
 LOGISTIC_OF_FEW_ROWS = [Effort(16, 64), Effort(12, 64), *SKETCHES[-2:], *RIDGE[-2:]]
+OTHER = [Effort(16), Effort(5), Effort(1)]
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def plan(shape: Shape, cells: int, machine: Machine, client: Machine | None = No
 
     def spare(method: Method, at_once: int = 1) -> float:
         whole = Need(0, method.kept)
-        solvers = shape.ridge, shape.logistic
+        solvers = shape.solvers
         return min(machine.spare((need(method) + whole) * at_once) for need in solvers)
 
     kept = replace(method, kept=shape.layer)
@@ -86,7 +87,7 @@ def _best_method(shape: Shape, machine: Machine, client: Machine | None) -> Meth
     least = Method(RIDGE[0], LOGISTIC[0], LEAST_TILE_ROWS, device=machine.device)
 
     def best(need: Callable[[Method], Need], efforts: Sequence[Effort]) -> Effort:
-        methods = [replace(least, ridge=effort, logistic=effort) for effort in efforts]
+        methods = [replace(least, ridge=each, logistic=each, other=each) for each in efforts]
         # Where it can, a sketch leaves some of the memory for larger tiles.
         roomy = (m for m in methods if fits(need, m, 1.25 if m.ridge.rank else 1))
         smallest = min(methods, key=lambda method: need(method).host + need(method).device)
@@ -96,10 +97,11 @@ def _best_method(shape: Shape, machine: Machine, client: Machine | None) -> Meth
 
     ladder = LOGISTIC_OF_FEW_ROWS if few_rows(shape.rows, shape.width) else LOGISTIC
     method = replace(least, ridge=best(shape.ridge, RIDGE), logistic=best(shape.logistic, ladder))
+    method = replace(method, other=best(shape.other, OTHER))
     tile_bytes = TILE_BYTES if machine.device == CPU else GPU_TILE_BYTES
     fastest = min(max(tile_bytes // (4 * shape.width), 1024), 16384)
     choices = (replace(method, tile_rows=fastest // part) for part in (1, 2, 4, 8, 16))
-    return next((m for m in choices if fits(shape.ridge, m) and fits(shape.logistic, m)), method)
+    return next((m for m in choices if all(fits(need, m) for need in shape.solvers)), method)
 
 
 def _too_small(need: Need, machine: Machine) -> AqstoreError:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.special import log_softmax
 
 from aqstore.probing.devices import Device, Tensor
@@ -14,25 +15,43 @@ from aqstore.probing.scales import Scaler
 
 
 @dataclass(frozen=True)
-class Affine:
-    """A probe restated for values measured from a layer's origin, as a pass meets them."""
+class Forward:
+    """A probe restated for values measured from a layer's origin, as a pass meets them.
 
-    slopes: Tensor
+    With a `head`, the `slopes` and `shifts` are those of hidden units.
+    """
+
     bias: np.ndarray
+    slopes: Tensor
+    shifts: Tensor = None
+    head: Tensor = None
 
-    def on(self, device: Device, precision: type[np.floating]) -> "Affine":
-        return Affine(device.put(self.slopes.astype(precision)), self.bias)
+    @classmethod
+    def joined(cls, some: Sequence["Forward"]) -> "Forward":
+        """Probes of one kind as one, with all their outputs."""
+        bias, slopes, shifts, heads = zip(*((f.bias, *f._arrays) for f in some), strict=True)
+        hidden = () if heads[0] is None else (np.concatenate(shifts), block_diag(*heads))
+        return cls(np.concatenate(bias), np.concatenate(slopes), *hidden)
+
+    @property
+    def _arrays(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.slopes, self.shifts, self.head
+
+    def on(self, device: Device, precision: type[np.floating]) -> "Forward":
+        arrays = (each.astype(precision, copy=False) for each in self._arrays if each is not None)
+        return Forward(self.bias, *map(device.put, arrays))
 
     def __call__(self, values: Tensor) -> Tensor:
         """(row, output), short of the `bias`, which the host adds in float64."""
-        return values @ self.slopes.T
+        products = values @ self.slopes.T
+        return products if self.head is None else (products + self.shifts).clip(min=0) @ self.head.T
 
 
 @dataclass(frozen=True)
 class Probe:
-    """`weights` (output, feature) and `bias` (output) act on z-scores.
+    """`weights` (output, input) and `bias` (output) act on z-scores, or on `hidden` units' ReLU.
 
-    Ridge has one output. Logistic regression has one logit for two classes, else one a class.
+    A number has one output. Two classes have one logit, and more have one each.
     """
 
     scaler: Scaler
@@ -41,20 +60,26 @@ class Probe:
     penalty: float
     converged: bool
     classifies: bool = False
+    hidden: tuple[np.ndarray, np.ndarray] | None = None  # weights and bias, on z-scores
 
-    def affine(self, origin: np.ndarray) -> Affine:
-        return Affine(*self.scaler.affine(self.weights, self.bias, origin))
+    def forward(self, origin: np.ndarray) -> Forward:
+        if self.hidden:
+            return Forward(self.bias, *self.scaler.affine(*self.hidden, origin), self.weights)
+        slopes, bias = self.scaler.affine(self.weights, self.bias, origin)
+        return Forward(bias, slopes)
 
     def tensors(self) -> dict[str, np.ndarray]:
         """As scikit-learn's StandardScaler and linear models hold them."""
-        inverse = self.scaler.inverse_scale
-        return {
+        found = {
             "mean": self.scaler.mean,
-            "scale": 1 / np.where(inverse > 0, inverse, 1),
-            "coef": np.ascontiguousarray(self.weights),
-            "intercept": np.ascontiguousarray(self.bias),
+            "scale": self.scaler.scale,
+            "coef": self.weights,
+            "intercept": self.bias,
             "penalty": np.array([self.penalty], float),
         }
+        if self.hidden:
+            found["hidden_coef"], found["hidden_intercept"] = self.hidden
+        return {name: np.ascontiguousarray(each) for name, each in found.items()}
 
 
 @dataclass(frozen=True)
@@ -71,7 +96,10 @@ class Fitted:
 
 def apply(probe: Mapping[str, np.ndarray], values: np.ndarray, classifies: bool) -> np.ndarray:
     """What a probe's stored `tensors` predict for activations (row, feature), as `predict` does."""
-    outputs = (values - probe["mean"]) / probe["scale"] @ probe["coef"].T + probe["intercept"]
+    inputs = (values - probe["mean"]) / probe["scale"]
+    if "hidden_coef" in probe:
+        inputs = np.maximum(inputs @ probe["hidden_coef"].T + probe["hidden_intercept"], 0)
+    outputs = inputs @ probe["coef"].T + probe["intercept"]
     return chances(outputs) if classifies else outputs[:, 0]
 
 
@@ -82,13 +110,13 @@ def predict(features: Features, by_target: Sequence[Sequence[Probe]]) -> list[np
     """
     if not by_target:
         return []
-    affine = [
-        [probe.scaler.affine(probe.weights, probe.bias, features.origin) for probe in probes]
-        for probes in zip(*by_target, strict=True)
-    ]
-    slopes = np.array([np.concatenate([slope for slope, _ in fold]) for fold in affine])
-    bias = np.array([np.concatenate([bias for _, bias in fold]) for fold in affine])
-    tiles = features.joined(partial(_outputs, slopes, bias))
+    # Folds may share their probes.
+    by_fold = list(zip(*by_target, strict=True))
+    _, firsts, of_fold = np.unique(
+        [list(map(id, probes)) for probes in by_fold], True, True, axis=0
+    )
+    maps = [Forward.joined([p.forward(features.origin) for p in by_fold[n]]) for n in firsts]
+    tiles = features.joined(partial(_outputs, maps, of_fold))
 
     predictions, start = [], 0
     for probe, *_ in by_target:
@@ -102,15 +130,16 @@ def predict(features: Features, by_target: Sequence[Sequence[Probe]]) -> list[np
     return predictions
 
 
-def _outputs(slopes: np.ndarray, bias: np.ndarray, lane: Lane) -> list[np.ndarray]:
-    """Each tile's (row, output), from slopes (fold, output, feature)."""
+def _outputs(maps: Sequence[Forward], of_fold: np.ndarray, lane: Lane) -> list[np.ndarray]:
+    """Each tile's (row, output)."""
     device, tiles = lane.device, []
-    by_fold = device.put(slopes)
+    placed = [each.on(device, np.float64) for each in maps]
+    bias = np.array([each.bias for each in maps])[of_fold]
     for part, values in lane:
         products = device.empty((len(values), bias.shape[1]))
         for fold, places in part.by_fold():
             mine = device.put(places)
-            products[mine] = device.double(values[mine]) @ by_fold[fold].T
+            products[mine] = placed[of_fold[fold]](device.double(values[mine]))
         # BLAS rounds a row by its place in the matrix. Rounding that away lets equal vectors
         # tie, as rank metrics need them to.
         digits, exponents = np.frexp(device.host(products))

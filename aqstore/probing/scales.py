@@ -36,6 +36,11 @@ class Scaler:
         """From the means of values measured from `origin`, and of their squares."""
         return cls(origin + mean, inverse_scale(mean, mean_square))
 
+    @property
+    def scale(self) -> np.ndarray:
+        """1 for a constant feature."""
+        return 1 / np.where(self.inverse_scale > 0, self.inverse_scale, 1)
+
     def affine(
         self, weights: np.ndarray, bias: np.ndarray | float, origin: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -83,7 +88,7 @@ class Scales:
 
 def _sums(folds: int, regressed: Regressed, lane: Lane) -> list[Tensor]:
     device = lane.device
-    sums = device.zeros((folds, 2 + len(regressed.numbers), len(lane.origin)))
+    sums = device.zeros((folds, 2 + len(regressed.offsets), len(lane.origin)))
     for part, values in lane:
         amounts = np.vstack([np.ones(len(values)), regressed.centred(part.truths).T])
         for fold, places in part.by_fold():

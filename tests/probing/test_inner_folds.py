@@ -92,6 +92,9 @@ def test_ranking_changes_no_probe_and_takes_ten_more_fits_at_most(fit, monkeypat
         (Y, {"alphas": ALPHAS, "nested": False}),
         (LABELS, {}),
         (LABELS, {"c": CS, "nested": False}),
+        (LABELS, {"kind": "means"}),
+        (Y, {"kind": "means"}),
+        (LABELS, {"kind": "mlp"}),
     ],
 )
 def test_a_fold_has_no_say_in_its_own_merit(fit, truth, options, count):

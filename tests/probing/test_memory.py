@@ -11,7 +11,7 @@ import pytest
 from references import ALPHAS, assert_logistic, assert_nested_ridge, classes_of, problem
 
 import aqstore
-from aqstore.probing import matrix_free, plans, sweep
+from aqstore.probing import matrix_free, mlp, plans, sweep
 from aqstore.probing.cluster_sweep import cluster_planner
 from aqstore.probing.footprints import Effort, Shape
 from aqstore.probing.plans import Machine, plan
@@ -82,20 +82,25 @@ def test_ridge_reads_twice_however_many_targets(store_of, rows_read):
 
 @pytest.mark.parametrize("cores", [1, 4])
 @pytest.mark.parametrize(
-    ("rows", "width", "classes", "megabytes"),
+    ("rows", "width", "classes", "megabytes", "options"),
     [
-        (40_000, 128, 0, 8),  # moments
-        (40_000, 128, 2, 8),
-        (4000, 32, 30, 20),  # many outputs
-        (300, 4096, 0, 20),  # the dual
-        (200, 2048, 20, 60),  # searches that take turns
-        (3000, 512, 0, 8),  # sketches
-        (3000, 1024, 3, 12),
+        (40_000, 128, 0, 8, {}),  # moments
+        (40_000, 128, 2, 8, {}),
+        (4000, 32, 30, 20, {}),  # many outputs
+        (300, 4096, 0, 20, {}),  # the dual
+        (200, 2048, 20, 60, {}),  # searches that take turns
+        (3000, 512, 0, 8, {}),  # sketches
+        (3000, 1024, 3, 12, {}),
+        (600, 1024, 6, 14, {"c": "0.01,0.1,1"}),
+        (3000, 1024, 20, 24, {"probe": "means"}),
+        (3000, 1024, 3, 22, {"probe": "mlp"}),
+        (40_000, 128, 0, 12, {"probe": "mlp", "controls": False}),
     ],
 )
 def test_allocations_stay_within_the_budget(
-    store_of, monkeypatch, cores, rows, width, classes, megabytes
+    store_of, monkeypatch, cores, rows, width, classes, megabytes, options
 ):
+    monkeypatch.setattr(mlp, "MOST_STEPS", 10)
     monkeypatch.setattr(plans, "ROW_ALLOWANCE", 0)
     monkeypatch.setattr(sweep, "CPU_COUNT", cores)
     monkeypatch.setattr(sweep, "blas_threads", lambda _: blas_threads(1))
@@ -104,7 +109,7 @@ def test_allocations_stay_within_the_budget(
     store = store_of(x, label=(np.arange(rows) % classes).astype(str) if classes else x[:, 0])
     probe = aqstore.probe  # imported now, and not while it is measured
     tracemalloc.start()
-    scores = probe(store, memory=f"{megabytes}MB").scores
+    scores = probe(store, memory=f"{megabytes}MB", **options).scores
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert scores["value"].notna().all()
