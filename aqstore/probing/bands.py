@@ -5,6 +5,7 @@ factorisations.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from aqstore.probing.fortran import blas, lapack
 CACHED_SIZE = 1024
 BAND = 64
 BLOCK = 24  # columns of LAPACK's workspace
+FEW_SHIFTS = 3  # for many vectors, factorising for each is then quicker than rotating them
 
 
 def solve_shifted(matrix: np.ndarray, right: np.ndarray, shifts: Sequence[float]) -> np.ndarray:
@@ -23,6 +25,9 @@ def solve_shifted(matrix: np.ndarray, right: np.ndarray, shifts: Sequence[float]
     `matrix` is float64 in Fortran order. Its lower triangle is read, and overwritten.
     """
     size = len(matrix)
+    if len(shifts) <= FEW_SHIFTS and len(right) > BLOCK and size <= CACHED_SIZE:
+        with suppress(np.linalg.LinAlgError):  # a shift too small to outweigh the rounding
+            return _by_cholesky(matrix, right, shifts)
     band = 1 if size <= CACHED_SIZE else BAND
     scales = _to_tridiagonal(matrix) if band == 1 else _to_band(matrix, band)
 
@@ -48,6 +53,15 @@ def solve_shifted(matrix: np.ndarray, right: np.ndarray, shifts: Sequence[float]
         shifted[2 * band] += shift
         lapack("dgbsv", size, band, band, len(right), shifted, np.empty(size, np.intc), solution.T)
     return rotate(solutions, "N")
+
+
+def _by_cholesky(matrix: np.ndarray, right: np.ndarray, shifts: Sequence[float]) -> np.ndarray:
+    solutions = np.array([right] * len(shifts), order="C")
+    for shift, solution in zip(shifts, solutions, strict=True):
+        shifted = matrix.copy(order="F")
+        shifted[np.diag_indices(len(matrix))] += shift
+        lapack("dposv", "L", len(matrix), len(right), shifted, solution.T)
+    return solutions
 
 
 def _to_tridiagonal(matrix: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aqstore.probing.controls.permutations import Null, columns_of
+from aqstore.probing.controls.permutations import Null
 from aqstore.probing.designs import Design
 from aqstore.probing.features import Features, Source, Spread
 from aqstore.probing.folds import Folds
@@ -58,11 +58,7 @@ class Problem:
                 unseen = Features.of(source, replace(method, kept=0), workers, spread)
                 predictions += predict(unseen, [fits])
             null = self.nulls[number]
-            shuffled = (
-                null.statistics(relabelled, folds, self.learner.alphas, method.ridge)
-                if null
-                else None
-            )
+            shuffled = null.statistics(relabelled, folds, method.ridge) if null else None
             outcomes[number] = Outcome(
                 fits[-1].tensors(), predictions, fitted[number].merits, shuffled
             )
@@ -87,14 +83,12 @@ class Cell:
     @property
     def nulls(self) -> list[Null | None]:
         """For each design that is to be fitted again to permuted labels."""
-        rows, solutions = len(self.designs[0].train.truth), len(self.learner.alphas)
-        most = max(1, self.room // (rows + 100 * solutions * self.width))
+        grid = self.learner.alphas
         return [
-            Null(d.shuffles[0], classes, min(most, len(d.shuffles[0]) * columns_of(classes)))
-            if d.shuffles and not d.tests
+            Null.of(own.shuffles[0], len(own.target.classes), grid, self.width, self.room)
+            if own.shuffles and not own.tests
             else None
-            for d in self.designs
-            for classes in [len(d.target.classes)]
+            for own in self.designs
         ]
 
     @property
@@ -102,12 +96,12 @@ class Cell:
         folds = self.designs[0].folds
         classes = [len(design.target.classes) for design in self.designs]
         scored = [sum(len(rows.truth) for rows in (d.train, *d.tests)) for d in self.designs]
+        permuted = [null.solutions(folds.count) for null in self.nulls if null]
         return Shape(
             rows=len(folds.of_row),
             width=self.width,
             folds=folds.count,
-            solutions=max([classes.count(0), *(null.batch for null in self.nulls if null)])
-            * len(self.learner.alphas),
+            solutions=max([classes.count(0) * len(self.learner.alphas), *permuted]),
             classes=max(classes),
             outputs=sum(max(1, count) for count in classes),
             predictions=sum(rows * max(1, n) for rows, n in zip(scored, classes, strict=True)),

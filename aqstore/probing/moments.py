@@ -75,11 +75,14 @@ class FoldMoments:
 
     def squared_errors(self, fold: int, slopes: np.ndarray, bias: np.ndarray) -> np.ndarray:
         """The summed squared error on a fold, by (penalty, target)."""
-        minus_target = np.broadcast_to(-np.eye(bias.shape[1]), (*bias.shape, bias.shape[1]))
-        residual = np.concatenate([slopes, minus_target, bias[..., None]], axis=-1)
-        vectors = self.device.put(residual.reshape(bias.size, -1))
-        errors = self.device.quadratic_forms(self.moments[fold], vectors)
-        return self.device.host(errors).reshape(bias.shape)
+        device, width, moments = self.device, len(self.origin), self.moments[fold]
+        vectors = device.put(slopes.reshape(bias.size, -1))
+        squares = device.host(device.quadratic_forms(moments[:width, :width], vectors))
+        border = device.host(moments[width:])
+        (rows, sums), cross = (border[-1, -1], border[-1, width:-1]), border[:-1, :width]
+        mixed = bias * (slopes @ border[-1, :width] - sums) - np.vecdot(slopes, cross)
+        own = border[:-1, width:-1].diagonal()
+        return squares.reshape(bias.shape) + 2 * mixed + own + rows * bias**2
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import scipy.linalg
 from aqstore.probing.bands import solve_shifted
 
 
-@pytest.mark.parametrize("targets", [1, 3, 9])  # 9 are enough to be rotated in blocks
+@pytest.mark.parametrize("targets", [1, 3, 9, 25])  # 9 are rotated in blocks, and 25 factorised
 @pytest.mark.parametrize("size", [1, 2, 3, 97, 1025, 1088, 1100])
 def test_every_shift_is_solved_from_the_lower_triangle(size, targets):
     random, shifts = np.random.default_rng(size), [1e-3, 1, 5000]

@@ -50,7 +50,7 @@ def test_p_values_are_those_of_refitting_ridge(store_of, monkeypatch, classes, s
         return 1 - errors / wide.var(axis=0).sum(axis=1)
 
     table = np.array(
-        [np.max([statistics(own, a) for a in ALPHAS], axis=0) for own in x.astype(float)]
+        [np.max([statistics(own, a) for a in ALPHAS[1:]], axis=0) for own in x.astype(float)]
     )
     found = results.scores.groupby("layer").first()
     for layer, (true, *null) in enumerate(table):

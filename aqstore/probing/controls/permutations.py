@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from aqstore.probing.moments import direct_paths
 from aqstore.probing.scales import Regressed
 
 MOST_SETS = 5  # more folds are held out in bundles
+MOST_COLUMNS = 512  # in a batch, whose moments are squares of them too
 TIE = 1e-9
 
 
@@ -41,32 +43,39 @@ def shuffled(
     return labels
 
 
-def columns_of(classes: int) -> int:
-    """How many targets of least squares one labelling takes."""
-    return classes if classes > 2 else 1
-
-
 @dataclass(frozen=True)
 class Null:
     """A target's `shuffled` labels, which ridge takes `batch` columns at a time."""
 
     labels: np.ndarray
-    classes: int
+    columns: int  # for each labelling: one, or an indicator for each of three classes or more
+    penalties: Sequence[float]
     batch: int
 
+    @classmethod
+    def of(
+        cls, labels: np.ndarray, classes: int, grid: Sequence[float], width: int, room: int
+    ) -> "Null":
+        """With three of the `grid`'s penalties, and batches that take about `room` bytes."""
+        penalties = sorted({grid[len(grid) // 3], grid[2 * len(grid) // 3], grid[-1]})
+        columns = classes if classes > 2 else 1
+        most = min(max(1, room // (labels.shape[1] + 400 * width)), MOST_COLUMNS)
+        total = len(labels) * columns
+        return cls(labels, columns, penalties, ceil(total / ceil(total / most)))
+
+    def solutions(self, folds: int) -> int:
+        """As a `Shape` counts them. It allows for a fit for each fold, and few are kept here."""
+        return ceil(self.batch * len(self.penalties) * min(1, (MOST_SETS + 7) / (folds + 7)))
+
     def statistics(
-        self,
-        features_for: Callable[[Sequence[np.ndarray]], Features],
-        folds: Folds,
-        penalties: Sequence[float],
-        effort: Effort,
+        self, features_for: Callable[[Sequence[np.ndarray]], Features], folds: Folds, effort: Effort
     ) -> np.ndarray:
         """For each labelling, ridge's cross-validated R² at its best penalty.
 
         Classes are regressed as indicators. All labellings then share one factorisation, where
         logistic regression would start anew for each.
         """
-        each, count = columns_of(self.classes), min(folds.count, MOST_SETS)
+        penalties, each, count = self.penalties, self.columns, min(folds.count, MOST_SETS)
         sets = [frozenset(range(start, folds.count, count)) for start in range(count)]
         errors, spreads, total = [], [], len(self.labels) * each
         for start in range(0, total, self.batch):
@@ -82,7 +91,7 @@ class Null:
         return 1 - unexplained.min(axis=0) / np.reshape(spreads, (-1, each)).sum(axis=1)
 
     def _column(self, labelling: int, label: int) -> np.ndarray:
-        return self.labels[labelling] == label if self.classes else self.labels[labelling]
+        return self.labels[labelling] == label if self.columns > 1 else self.labels[labelling]
 
 
 def of_fixed(labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:
