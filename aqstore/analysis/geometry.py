@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 from aqstore.analysis.statistics import Undefined
 
 COMPONENTS = 3
-SAME_VECTOR = 1e-4  # a relative distance, as for "the same values" in float32
+SAME_VECTOR, ROUNDING = 1e-4, 5e-6  # relative to the rows' spread, and to their length
 SKETCH_WIDTH = 8
 
 
@@ -33,12 +33,16 @@ def principal_components(vectors: np.ndarray) -> tuple[pd.DataFrame, np.ndarray]
     return coordinates.rename(columns=lambda n: f"pc{n + 1}"), pca.explained_variance_ratio_
 
 
-def confused_share(vectors: np.ndarray, truth: np.ndarray) -> float:
-    """The share of rows that have the same vector as some row with another target value."""
+def equal_pairs(vectors: np.ndarray) -> np.ndarray:
+    """The rows (pair, 2) whose vectors are the same but for rounding."""
     # A random projection keeps distances well enough to tell rounding from a real difference.
     random = np.random.default_rng(0)
     sketch = vectors @ random.standard_normal((vectors.shape[1], SKETCH_WIDTH), np.float32)
-    radius = SAME_VECTOR * np.linalg.norm(sketch - sketch.mean(axis=0), axis=1).max()
-    radius += 1e-6 * np.linalg.norm(sketch, axis=1).max()
-    pairs = KDTree(sketch).query_pairs(radius, output_type="ndarray")
+    spread, size = (np.linalg.norm(own, axis=1).max() for own in (sketch - sketch[0], sketch))
+    # One massive feature that all rows share must not hide their differences.
+    return KDTree(sketch).query_pairs(SAME_VECTOR * spread + ROUNDING * size, output_type="ndarray")
+
+
+def confused_share(pairs: np.ndarray, truth: np.ndarray) -> float:
+    """The share of rows that are in a pair with another value of the target."""
     return len(np.unique(pairs[truth[pairs[:, 0]] != truth[pairs[:, 1]]])) / len(truth)

@@ -10,6 +10,7 @@ from aqstore.analysis import geometry, prompts
 from aqstore.analysis.findings import Findings, lines, stacked
 from aqstore.analysis.samples import some
 from aqstore.analysis.statistics import Undefined, correlation
+from aqstore.probing.workers import blas_threads
 
 MOST_POINTS = 3_000
 FAILURES = 20
@@ -27,7 +28,8 @@ def layout(found: Findings) -> None:
         by = rows["truth"].rename(sample.target) if sample.classes else sample.column("tier")
         record(geometry.silhouette(vectors(), by[rows.index]), by=by.name)
     with found.item("Geometry", "pc1_rho", sampled=sampled) as record:
-        coordinates, shares = geometry.principal_components(vectors())
+        with blas_threads(1):  # NumPy's and SciPy's threads would only fight
+            coordinates, shares = geometry.principal_components(vectors())
         coordinates.index = rows.index
         found.table("pca", sample.described(rows).join(coordinates))
         for count in (2, 3):

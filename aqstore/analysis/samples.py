@@ -1,7 +1,7 @@
 """A probe run's training rows beside their columns: all of them, or a sample of a large run."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -33,6 +33,7 @@ class Run:
     results: Results
     opened: Store | None
     trouble: str | None = None
+    equal_pairs: dict[Any, Any] = field(default_factory=dict)  # which targets share
 
     @classmethod
     def of(cls, results: Results) -> "Run":

@@ -113,7 +113,10 @@ class Sweep:
             return {}
         places = some(len(self.sample.rows), CHECKED_ROWS)
         rows, truth = self.sample.rows.index[places], self.sample.truth[places]
-        shares = {at: geometry.confused_share(self.vectors(rows, at), truth) for at in self.layers}
+        key, pairs = (self.site, self.pool, rows.to_numpy().tobytes()), self.run.equal_pairs
+        if key not in pairs:
+            pairs[key] = {at: geometry.equal_pairs(self.vectors(rows, at)) for at in self.layers}
+        shares = {at: geometry.confused_share(own, truth) for at, own in pairs[key].items()}
         return {layer: share for layer, share in shares.items() if share > CONFUSED}
 
 

@@ -80,6 +80,9 @@ class Reprobing:
         with found.item("Seeds", "sd", metric=sweep.metric, sampled=False) as record:
             if sweep.run.results.run["settings"]["folds"] == LEAVE_ONE_OUT:
                 raise Undefined("leaving one out has only one assignment of folds")
+            tasks = sweep.run.results.run["settings"]["targets"].values()
+            if self.seeds is None and sweep.sample.classes and "regress" in tasks:
+                raise Undefined("beside a regressed target, a classified one needs --seeds N")
             seeds = range(_count(self.seeds, SEEDS, "--seeds", sweep.sample))
             scores = np.array([_score(sweep, seed) for seed in seeds], float)
             found.table("seeds", pd.DataFrame({"seed": seeds, "score": scores}))

@@ -77,12 +77,13 @@ def test_a_jump_needs_consecutive_layers_and_a_clear_gain(random):
 
 
 def test_rounding_does_not_hide_equal_vectors_nor_an_offset_different_ones(random):
-    truth, few = random.normal(size=200), random.normal(size=(5, 64)).astype(np.float32)
-    rounding = 1 + 1e-6 * random.normal(size=(200, 64))
-    assert geometry.confused_share(few[np.arange(200) % 5] * rounding, truth) == 1
-    assert geometry.confused_share(few[np.arange(200) % 5], np.arange(200) % 5) == 0
-    massive = random.normal(size=(200, 64)) + 1e4 * (np.arange(64) == 3)
-    assert geometry.confused_share(massive, truth) == 0
+    def share(vectors, truth):
+        return geometry.confused_share(geometry.equal_pairs(vectors), truth)
+
+    kinds, truth = np.arange(200) % 5, random.normal(size=200)
+    few = random.normal(size=(5, 64))[kinds] * (1 + 1e-6 * random.normal(size=(200, 64)))
+    assert (share(few, truth), share(few, kinds)) == (1, 0)
+    assert share(random.normal(size=(200, 64)) + 1e4 * (np.arange(64) == 3), truth) == 0
 
 
 def test_twins_are_pairs_of_two_with_different_labels():
