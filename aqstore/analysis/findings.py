@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,23 @@ import pandas as pd
 
 from aqstore.analysis.statistics import Undefined
 from aqstore.analysis.sweeps import Record, Sweep
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """What `analyze` and `compare` give. docs/analysis.md lists the `records` and `tables`."""
+
+    records: list[Record]
+    tables: dict[str, pd.DataFrame]
+    remarks: list[str]
+
+    def __repr__(self) -> str:
+        return f"<Analysis: {len(self.records):,} records; tables {', '.join(self.tables)}>"
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """One row for each record."""
+        return pd.DataFrame(self.records).astype({"value": float})
 
 
 def plain(value: Any) -> Any:

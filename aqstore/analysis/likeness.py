@@ -26,7 +26,7 @@ def protocol(sweep: Sweep) -> dict[str, Any]:
         "rows": len(rows),
         "target values": (sample.used["task"], _digest(rows["truth"])),
         "folds": _digest(rows["fold"]),
-        "test sets": (_digest(tested["truth"]), _test_prompts(sweep, tested)),
+        "test sets or their stores": (_digest(tested["truth"]), _test_prompts(sweep, tested)),
         "selection protocol": None if sample.classes else settings["select"],
         "penalties": settings.get("c" if sample.classes else "alphas"),
         "kind of probe": (settings.get("probe"), settings.get("per_head")),
@@ -42,12 +42,12 @@ def _prompts(sweep: Sweep, positions: np.ndarray) -> str:
 
 
 def _test_prompts(sweep: Sweep, tested: pd.DataFrame) -> str | None:
-    """Rows of another store are known only by their labels and that store's name."""
+    """A run does not say where another store lies, so only the very same one is known alike."""
     if tested.empty or sweep.run.opened is None:
         return None
     settings, name = sweep.run.results.run["settings"], sweep.records[0]["test"]
     if settings["test"][name] != settings["store_digest"]:
-        return None
+        return settings["test"][name]
     return _prompts(sweep, tested["row"].to_numpy())
 
 

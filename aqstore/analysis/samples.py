@@ -112,14 +112,17 @@ class Sample:
 
     @property
     def remarks(self) -> list[str]:
-        if not self.sampled:
-            return []
-        drawn, units = (own["unit"].nunique() for own in (self.rows, self.every))
-        return [
-            f"{self.target}: most analyses use a sample of {len(self.rows):,} of "
-            f"{len(self.every):,} rows, from {drawn:,} of {units:,} "
-            f"{'words' if self.has_words else 'groups'}."
-        ]
+        said = []
+        if self.run.results.run["settings"].get("ignore_groups"):
+            said.append("The run's folds split groups and pairs, which biases all of this.")
+        if self.sampled:
+            drawn, units = (own["unit"].nunique() for own in (self.rows, self.every))
+            said.append(
+                f"{self.target}: most analyses use a sample of {len(self.rows):,} of "
+                f"{len(self.every):,} rows, from {drawn:,} of {units:,} "
+                f"{'words' if self.has_words else 'groups'}."
+            )
+        return said
 
     def encoded(self, truth: pd.Series) -> np.ndarray:
         """Numbers, or positions among the classes."""

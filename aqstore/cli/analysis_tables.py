@@ -1,5 +1,6 @@
 """Analyses and comparisons for the terminal. `--json` has all that is left out here."""
 
+import math
 from collections.abc import Callable, Iterator
 from textwrap import shorten
 
@@ -73,7 +74,10 @@ def print_analysis(records: list[Record]) -> None:
         table.add_column(style="bold", no_wrap=True)
         table.add_column(overflow="fold")
         for (id,), item in _by(sweep, "id").items():
-            if said := list(_failures(item) if id == "Failures" else _phrases(item)):
+            said = list(_failures(item) if id == "Failures" else _phrases(item))
+            if id == "H7" and not said:  # its reason is this sweep's own
+                said = [f"none: {item.pop(0)['reason']}"]
+            if said:
                 joint = "\n" if id in ("H5", "N", "Failures") else "; "
                 table.add_row(f"{id} {TOPICS.get(id, '')}", joint.join(map(printable, said)))
             for record in item:
@@ -90,7 +94,8 @@ def _phrases(item: list[Record]) -> Iterator[str]:
     for record in item:
         phrase = PHRASES.get((record["id"], record["quantity"]))
         if phrase and record["value"] is not None:
-            fields = {name: float("nan") if own is None else own for name, own in record.items()}
+            # Of these fields, only an interval's unbounded end is ever null.
+            fields = {name: math.inf if own is None else own for name, own in record.items()}
             yield phrase.format_map(fields) + ", from a blind layer" * bool(record.get("blind"))
 
 

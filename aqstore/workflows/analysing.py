@@ -1,16 +1,14 @@
 """`analyze`: from a probe run to the studies' quantities."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from os import PathLike
 from typing import Any
 
 import pandas as pd
 
 from aqstore.analysis import items, row_items, saving
-from aqstore.analysis.findings import Findings
+from aqstore.analysis.findings import Analysis, Findings
 from aqstore.analysis.samples import Run
-from aqstore.analysis.sweeps import Record, sweeps
+from aqstore.analysis.sweeps import sweeps
 from aqstore.console import log, progress
 from aqstore.errors import AqstoreError
 from aqstore.probing.results import Results, open_results
@@ -23,23 +21,6 @@ IDS = (
     *("A", "E", "H", "I", "N", "O", "Sensitivity", "Failures"),
 )
 FOLDS_DIFFER = "Each fold has its own probe, and H3 and H5 compare predictions across folds."
-
-
-@dataclass(frozen=True)
-class Analysis:
-    """`records` are what `--json` prints. docs/analysis.md lists the `tables`."""
-
-    records: list[Record]
-    tables: dict[str, pd.DataFrame]
-    remarks: list[str]
-
-    def __repr__(self) -> str:
-        return f"<Analysis: {len(self.records):,} records; tables {', '.join(self.tables)}>"
-
-    @cached_property
-    def frame(self) -> pd.DataFrame:
-        """One row for each record."""
-        return pd.DataFrame(self.records).astype({"value": float})
 
 
 def analyze(

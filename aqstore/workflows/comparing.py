@@ -1,15 +1,13 @@
 """`compare`: probe runs side by side, ranked only where they are alike."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from os import PathLike
 from typing import Any
 
 import pandas as pd
 
 from aqstore.analysis import items, likeness, saving
-from aqstore.analysis.findings import Findings
+from aqstore.analysis.findings import Analysis, Findings
 from aqstore.analysis.samples import Run
 from aqstore.analysis.sweeps import Record, Sweep, sweeps
 from aqstore.console import log
@@ -39,23 +37,6 @@ ANALYSED = {
 }
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """A record for each target, site, pool and run. `tables` has their `layers` and `heads`."""
-
-    records: list[Record]
-    tables: dict[str, pd.DataFrame]
-    remarks: list[str]
-
-    def __repr__(self) -> str:
-        return f"<Comparison of {listing(distinct(record['name'] for record in self.records))}>"
-
-    @cached_property
-    def frame(self) -> pd.DataFrame:
-        """One row for each record."""
-        return pd.DataFrame(self.records).astype({"value": float, "rank": "Int64"})
-
-
 def compare(
     results: Given | Iterable[Given],
     *,
@@ -64,10 +45,11 @@ def compare(
     site: Names | None = None,
     pool: Names | None = None,
     out: str | PathLike[str] | None = None,
-) -> Comparison:
+) -> Analysis:
     """Line up probe runs in the order given, each target, site and pool at its best layer.
 
-    `names` label the runs, and are by default their folders' names.
+    There is a record for each of those and each run. `names` label the runs, and are by default
+    their folders' names.
     """
     folder = saving.out_folder(out, "comparison") if out else None
     given = [results] if isinstance(results, str | PathLike | Results) else list(results)
@@ -106,7 +88,7 @@ def compare(
             remarks.append(f"{_lacking(key, absent, runs)}, and only like is lined up with like.")
     records = [record for alike in lines.values() for record, _ in alike]
     joined = {kind: pd.concat(parts, ignore_index=True) for kind, parts in tables.items()}
-    comparison = Comparison(records, joined, list(dict.fromkeys(remarks)))
+    comparison = Analysis(records, joined, list(dict.fromkeys(remarks)))
     if folder:
         saving.save(folder, "comparison", joined, records=records, remarks=comparison.remarks)
         log.info("Comparison: %s", folder)

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -207,3 +209,8 @@ def test_words_in_narrow_contexts_are_found_in_a_corpus(results):
     record = one(aqstore.analyze(results, corpus="corpus.txt", **QUICK), "A", "rho")
     assert record["value"] < -0.8
     assert record["n"] == 60
+
+
+def test_a_run_is_analysed_without_torch(results):
+    check = "aqstore.analyze('run', seeds=0, permutations=0); assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", f"import sys, aqstore; {check}"], check=True)

@@ -76,3 +76,13 @@ def test_each_run_needs_its_own_name():
         aqstore.compare([run, run], names="only")
     with pytest.raises(AqstoreError, match="No run has that"):
         aqstore.compare(run, pool="mean")
+
+
+def test_runs_tested_on_different_stores_are_not_ranked():
+    runs = []
+    for name, change in (("upper", str.upper), ("title", str.title)):
+        copy = ROWS.assign(text=ROWS["text"].map(change))
+        test = aqstore.from_arrays(WEAK, copy, f"{name}-test.zarr", pool="last")
+        runs.append(probed(name, WEAK, ROWS, test=test))
+    for line in aqstore.compare(runs).records:
+        assert line["unranked"] == "the runs differ in test sets or their stores"
