@@ -1,7 +1,6 @@
 """How far a store's vectors lie from those that its model gives now."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -20,7 +19,10 @@ Distances = dict[Key, float]  # one row's
 
 
 def distances(runner: Runner, group: list[Sample], arrays: Sequence[Array]) -> list[Distances]:
-    """For each row, by array and layer, the distance of its furthest vector."""
+    """For each row, by array and layer, the distance of its furthest vector.
+
+    `runner` takes each prompt alone, as transformers would: the tolerances are distances from that.
+    """
     owners = [sample for sample in group for _ in sample.readings]
     if not owners:
         return [{} for _ in group]
@@ -41,8 +43,7 @@ def distances(runner: Runner, group: list[Sample], arrays: Sequence[Array]) -> l
             row = np.searchsorted(tokens.starts, places[0]) if by_key[key].ragged else places[0]
             found[key][row] = np.nan_to_num(off / size.clip(1e-30), nan=np.inf).max()
 
-    # Each prompt alone, as transformers would run it: the tolerances are distances from that.
-    runner.run(tokens, replace(runner, batching="alone").plan(tokens), compare)
+    runner.run(tokens, runner.plan(tokens), compare)
     each = iter([{key: float(found[key][at]) for key in found} for at in range(len(owners))])
     readings = ([next(each) for _ in sample.readings] for sample in group)
     return [min(own, key=lambda d: sum(d.values()), default={}) for own in readings]

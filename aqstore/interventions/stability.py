@@ -56,7 +56,7 @@ def stability(
         source.running(arrays, int(opened.token_stats["token_count"].max())) as runner,
         progress("Adding noise", len(opened), "rows") as bar,
     ):
-        source.require_same(runner, arrays)
+        source.require_same(runner.engine, arrays)
         scale = noise * _embedding_sd(runner)
         for first in range(0, len(opened), GROUP_ROWS):
             part = slice(first, first + GROUP_ROWS)

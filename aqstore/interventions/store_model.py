@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from transformers import PreTrainedModel
 
 from aqstore.console import log
 from aqstore.errors import AqstoreError
@@ -19,6 +20,7 @@ from aqstore.interventions.samples import Sample, samples
 from aqstore.memory import read_memory
 from aqstore.models import anatomy, devices, loading, sites
 from aqstore.models.checkpoint import Checkpoint
+from aqstore.models.engine import Engine
 from aqstore.models.placement import Placement, Room
 from aqstore.models.pools import POOLS
 from aqstore.models.recorded import given_model, recorded_model
@@ -98,10 +100,7 @@ class StoreModel:
     ) -> Iterator[Runner]:
         """Load the blocks that these arrays' layers need, for prompts of up to `longest` tokens."""
         outline = anatomy.text_model(loading.outline(self.checkpoint, self.room.dtype))
-        taps: dict[sites.Point, sites.Tap] = {}
-        for array in arrays:
-            layers = choose_layers(array.layers, range(len(anatomy.blocks(outline)) + 1))
-            taps |= sites.choose_taps(outline, [array.site], layers)
+        taps = _taps(outline, arrays)
         with self.placed(depth := sites.depth(taps), longest) as placement:
             log.info("%s is %s.", self.checkpoint.name, placement)
             engine = loading.load(self.checkpoint, depth, placement)
@@ -109,8 +108,9 @@ class StoreModel:
             with fastest_runner(alone, batching) as runner:
                 yield runner
 
-    def require_same(self, runner: Runner, arrays: Sequence[Array]) -> None:
+    def require_same(self, engine: Engine, arrays: Sequence[Array]) -> None:
         """Hold the model to one stored row, as a record of weights cannot always identify it."""
+        runner = Runner(engine, "alone", _taps(engine.model, arrays), self.reader(arrays).pools)
         (found,) = distances(runner, self.samples(self.store.positions[:1], arrays), arrays)
         limit = max(OTHER_MODEL, 2 * TOLERANCES[self.recipe.dtype])
         if max(found.values(), default=np.inf) > limit:
@@ -118,3 +118,11 @@ class StoreModel:
                 f"{self.checkpoint.name} does not give the activations in {self.store.name}. Give "
                 "--model the model that made the store, or extract the store again."
             )
+
+
+def _taps(model: PreTrainedModel, arrays: Sequence[Array]) -> sites.Taps:
+    taps: dict[sites.Point, sites.Tap] = {}
+    for array in arrays:
+        layers = choose_layers(array.layers, range(len(anatomy.blocks(model)) + 1))
+        taps |= sites.choose_taps(model, [array.site], layers)
+    return taps

@@ -1,0 +1,101 @@
+"""New words and prompts, put as a store's own rows were."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from aqstore.console import log
+from aqstore.errors import AqstoreError
+from aqstore.prompts import Prompts
+from aqstore.prompts.chat import as_json, is_conversation
+from aqstore.prompts.lexicon import SLOT, cross
+from aqstore.prompts.spans import has_marks
+from aqstore.store.manifest import CHAT_TEXT
+from aqstore.store.reader import Store
+from aqstore.store.templates import TEMPLATE_ID, WORD, fitting_templates, plain_cells
+
+
+@dataclass(frozen=True)
+class Queries:
+    """`prompts` has equally many rows for each of the `texts` in turn."""
+
+    texts: list[str]
+    prompts: Prompts
+    chat: bool
+
+    @property
+    def kind(self) -> str:
+        return "word" if self.prompts.templates else "prompt"
+
+    @property
+    def each(self) -> int:
+        return len(self.prompts.rows) // len(self.texts)
+
+
+def read_queries(
+    store: Store, trained: np.ndarray, texts: str | Sequence[str], prompt: bool, span: str | None
+) -> Queries:
+    """Words for the templates of the `trained` rows, if there are any and `prompt` is not set."""
+    given = [texts] if isinstance(texts, str) else list(texts)
+    if not given or not all(isinstance(text, str) and text.strip() for text in given):
+        raise AqstoreError("Give one or more words or prompts to score, none of them empty.")
+    chat = bool(store.manifest.recipe and store.manifest.recipe.chat)
+    if not prompt and (templates := _templates(store, trained)):
+        if span is not None:
+            raise AqstoreError("A word fills its templates' slots. --span goes with --prompt.")
+        words = [*dict.fromkeys(text.strip() for text in given)]
+        rows = cross(pd.DataFrame({WORD: words}), templates, "the words")
+        return Queries(words, Prompts("", rows, "text", templates), chat)
+    given = [*dict.fromkeys(given)]
+    rows = pd.DataFrame({"text": given} | ({} if span is None else {"span": [span] * len(given)}))
+    prompts = Prompts("", rows, "text")
+    if any(talks := [chat and is_conversation(text) for text in given]):
+        if not all(talks):
+            raise AqstoreError("Score conversations and plain prompts in separate calls.")
+        rows = pd.DataFrame({"text": as_json(rows["text"].rename_axis("text"), "The texts")})
+        prompts = replace(prompts, rows=rows, is_chat=True)
+    return Queries(given, prompts, chat)
+
+
+def _templates(store: Store, trained: np.ndarray) -> tuple[str, ...]:
+    """A probe of some templates, or of one language, knows nothing of the store's others."""
+    if not {WORD, TEMPLATE_ID} <= {*store.manifest.columns}:
+        return ()
+    numbers = [cell for table in store.tables.each() for cell in plain_cells(table, TEMPLATE_ID)]
+    used = dict.fromkeys(
+        numbers[row] for row in np.unique(trained).tolist() if numbers[row] is not None
+    )
+    fitting = fitting_templates(store.tables.each, store.manifest.text_column)
+    found = [SLOT.join(fitting[number][0]) for number in used if fitting.get(number)]
+    if 0 < len(found) < len(used):
+        log.warning(f"Left out {len(used) - len(found)} templates whose rows have no one wording.")
+    return tuple(dict.fromkeys(found))
+
+
+def pools_marked_spans(store: Store) -> bool:
+    """Whether its `word` pool averaged a marked part of each prompt, and not a chat's message."""
+    manifest, recipe = store.manifest, store.manifest.recipe
+    if not (recipe and recipe.chat):
+        return True
+    marked = has_marks(pd.DataFrame(columns=list(manifest.columns)))
+    return marked and not recipe.role and manifest.text_column != CHAT_TEXT
+
+
+def rows_like(store: Store, queries: Queries, read: Sequence[str]) -> list[np.ndarray]:
+    """For each text, the rows of the store that have it, in any case. The model `read` these."""
+    if queries.kind == "word":
+        column, wanted = WORD, queries.texts
+    else:
+        column, wanted = CHAT_TEXT if queries.chat else str(store.manifest.text_column), list(read)
+    found: dict[str, list[int]] = {_folded(text): [] for text in wanted}
+    cells = (cell for table in store.tables.each() for cell in plain_cells(table, column))
+    for row, cell in enumerate(cells):
+        if cell is not None and (key := _folded(str(cell))) in found:
+            found[key].append(row)
+    return [np.array(found[_folded(text)], int) for text in wanted]
+
+
+def _folded(text: str) -> str:
+    return text.strip().upper().casefold()
