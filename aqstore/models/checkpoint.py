@@ -82,12 +82,14 @@ class Checkpoint:
 
 
 def resolve(
-    model: str | PathLike[str] | nn.Module,
+    model: str | PathLike[str] | nn.Module | Checkpoint,
     tokenizer: Any = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
 ) -> Checkpoint:
     """Identify a Hub id, a local folder or a loaded model."""
+    if isinstance(model, Checkpoint):
+        return model
     if isinstance(tokenizer, str | PathLike):
         with loading(str(tokenizer)):
             tokenizer = AutoTokenizer.from_pretrained(

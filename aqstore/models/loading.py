@@ -69,7 +69,6 @@ def load(checkpoint: Checkpoint, depth: int, placement: Placement) -> Engine:
     """The part of the model that reads prompts, with at least `depth` blocks."""
     if not isinstance(checkpoint.source, str):
         return Engine(_converted(checkpoint.source, placement), placement)
-    lacking = partial(_refuse_lacking, checkpoint.name)
     drawn = RandomWeights(outline(checkpoint, torch.float32)) if checkpoint.random else None
     if placement.kind == "streamed":
         from aqstore.models.streaming import StreamedEngine
@@ -78,24 +77,52 @@ def load(checkpoint: Checkpoint, depth: int, placement: Placement) -> Engine:
         whole = outline(checkpoint, placement.dtype, depth)
         with loading(checkpoint.name):
             weights = drawn or Weights(whole, checkpoint.weight_files())
-        return StreamedEngine(whole, weights, placement, lacking)
+        return StreamedEngine(whole, weights, placement, partial(_refuse_lacking, checkpoint.name))
     if drawn:
         whole = drawn.filled(outline(checkpoint, placement.dtype, depth), placement)
         return Engine(anatomy.text_model(whole), placement)
+    device_map: object = dict(placement.device_map) or {"": placement.device}
+    model = _pretrained(_loader(checkpoint), checkpoint, depth, placement.dtype, device_map)
+    return Engine(anatomy.text_model(model), placement)
+
+
+def load_with_head(checkpoint: Checkpoint, placement: Placement) -> PreTrainedModel:
+    """A whole causal model, which can choose its next token."""
+    if not isinstance(model := checkpoint.source, str):
+        if not model.can_generate() or _must_convert(model, placement):
+            raise AqstoreError(
+                f"Load the model with AutoModelForCausalLM, in the store's {placement.dtype}, and "
+                "leave `device` out."
+            )
+        return model
+    if placement.kind == "streamed":
+        raise AqstoreError(
+            f"{checkpoint.name} does not fit in memory, and streamed it would be read again for "
+            "every token that it writes. Raise --memory, or use a larger device."
+        )
+    device_map = "auto" if placement.device_map else {"": placement.device}
+    loader, depth = transformers.AutoModelForCausalLM, anatomy.block_count(checkpoint.config)
+    return _pretrained(loader, checkpoint, depth, placement.dtype, device_map)
+
+
+def _pretrained(
+    loader: Any, checkpoint: Checkpoint, depth: int, dtype: torch.dtype, device_map: object
+) -> PreTrainedModel:
     with loading(checkpoint.name):
-        model, report = _loader(checkpoint).from_pretrained(
+        model, report = loader.from_pretrained(
             checkpoint.source,
             revision=checkpoint.commit,
             config=checkpoint.cut_to(depth),
-            dtype=placement.dtype,
-            device_map={**placement.device_map} if placement.device_map else {"": placement.device},
+            dtype=dtype,
+            device_map=device_map,
             output_loading_info=True,
             ignore_mismatched_sizes=True,
             trust_remote_code=checkpoint.trust_remote_code,
         )
     # transformers has made these up at random.
-    lacking([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])])
-    return Engine(anatomy.text_model(model), placement)
+    mismatched = (key for key, *_ in report["mismatched_keys"])
+    _refuse_lacking(checkpoint.name, [*report["missing_keys"], *mismatched])
+    return model
 
 
 def _refuse_lacking(name: str, absent: list[str]) -> None:

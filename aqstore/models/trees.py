@@ -39,7 +39,7 @@ class TreeBatch(Batch):
         }
 
 
-def _shared_length(first: list[int], second: list[int]) -> int:
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
     differing = (n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differing, min(len(first), len(second)))
 
@@ -50,7 +50,7 @@ class Forest:
     def __init__(self, tokens: Tokens, rows: np.ndarray) -> None:
         self.rows = sorted(rows.tolist(), key=tokens.ids.__getitem__)
         self.ids = [tokens.ids[row] for row in self.rows]
-        self.shared = [0, *map(_shared_length, self.ids, self.ids[1:])]
+        self.shared = [0, *map(shared_length, self.ids, self.ids[1:])]
 
     @property
     def size(self) -> int:

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -33,29 +34,51 @@ from aqstore.workflows.keys import IDENTIFIER
 from aqstore.workflows.label_files import LabelFile
 
 
+class NewColumns(Protocol):
+    """Values for some rows of a store, as in a `LabelFile`."""
+
+    origin: Origin
+    values: pa.Table
+    key: tuple[str, ...]
+    name: str | None  # for the store's record
+    label: str  # for messages
+
+    def matches(self) -> Iterator[tuple[pa.Table, np.ndarray]]: ...
+
+
 def label(store: str | PathLike[str], file: Any, *, key: Names | None = None) -> Store:
     """Set the columns of `file` in the rows that have its keys. Other rows keep what they have.
 
     `file` is a table in any form that prompts may have, such as a path or a DataFrame. Unless
     given, the `key` is the prompts, or the word, or the one id that the store and the file share.
     """
+    with labelling(store) as origin:
+        set_columns(LabelFile(origin, file, key), named_key=bool(key))
+    return open_store(writable_folder(store))
+
+
+@contextmanager
+def labelling(store: str | PathLike[str]) -> Iterator[Origin]:
+    """Own a store whose columns are to change."""
     folder = writable_folder(store)
     if len(opened := open_prompts(store)) != opened.manifest.rows:
         raise AqstoreError("A selection cannot be labelled. Give its `whole` store, and a key.")
     with claiming(folder):
         if (staging(folder) / MANIFEST).exists():  # any change to the store would discard it
             raise unfinished_append(folder)
-        origin = Origin(place := Folder(folder), finished_manifest(place))
-        labels = LabelFile(origin, file, key)
-        covered = sum(int((lines >= 0).sum()) for _, lines in labels.matches())
-        if changes := _changes(labels):
-            _require_changeable(labels, changes, named_key=bool(key))
-            _write(folder, labels, [*changes])
-        _report(labels, changes, covered)
-    return open_store(folder)
+        yield Origin(place := Folder(folder), finished_manifest(place))
 
 
-def _changes(labels: LabelFile) -> dict[str, Counter[str]]:
+def set_columns(labels: NewColumns, named_key: bool = False) -> None:
+    """Within `labelling`."""
+    covered = sum(int((lines >= 0).sum()) for _, lines in labels.matches())
+    if changes := _changes(labels):
+        _require_changeable(labels, changes, named_key)
+        _write(Path(labels.origin.place.path), labels, [*changes])
+    _report(labels, changes, covered)
+
+
+def _changes(labels: NewColumns) -> dict[str, Counter[str]]:
     """For each column that is new or would change: the values that are replaced, and cleared."""
     counts = {name: Counter[str]() for name in labels.values.column_names}
     for table, lines in labels.matches():
@@ -71,7 +94,7 @@ def _changes(labels: LabelFile) -> dict[str, Counter[str]]:
     return {name: count for name, count in counts.items() if count or name not in stored_columns}
 
 
-def _require_changeable(labels: LabelFile, changes: dict[str, Counter], named_key: bool) -> None:
+def _require_changeable(labels: NewColumns, changes: dict[str, Counter], named_key: bool) -> None:
     if fixed := [name for name in _deciding_columns(labels.origin) if name in changes]:
         raise AqstoreError(
             f"{labels.label} would change {listing(fixed)}, which says what the model was given, "
@@ -106,7 +129,7 @@ def _deciding_columns(origin: Origin) -> Iterator[str]:
             yield from [WORD] * {*SPAN_NAMES}.isdisjoint(manifest.columns)
 
 
-def _joint_columns(labels: LabelFile, names: Sequence[str]) -> pa.Schema:
+def _joint_columns(labels: NewColumns, names: Sequence[str]) -> pa.Schema:
     """Types for the file's values, and for those of the rows that it does not cover."""
     given = labels.values.select(names)
 
@@ -129,7 +152,7 @@ def _joint_columns(labels: LabelFile, names: Sequence[str]) -> pa.Schema:
     return schema
 
 
-def _write(folder: Path, labels: LabelFile, names: Sequence[str]) -> None:
+def _write(folder: Path, labels: NewColumns, names: Sequence[str]) -> None:
     manifest, schema = labels.origin.manifest, _joint_columns(labels, names)
     given, segments = conform(labels.values, schema), []
     with revising(folder) as pending:
@@ -147,7 +170,7 @@ def _write(folder: Path, labels: LabelFile, names: Sequence[str]) -> None:
         commit_revision(folder, manifest.model_copy(update=changes))
 
 
-def _report(labels: LabelFile, changes: dict[str, Counter], covered: int) -> None:
+def _report(labels: NewColumns, changes: dict[str, Counter], covered: int) -> None:
     manifest, rows = labels.origin.manifest, len(labels.origin)
     log.info(
         f"Joined by {','.join(labels.key)}, {labels.label} covers {covered:,} of {rows:,} rows."
