@@ -1,12 +1,70 @@
 """The commands that run a whole study, and make its prompts."""
 
-from typing import Any
+from collections import Counter
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import aqstore
 from aqstore.cli import flags
 from aqstore.cli.commands import main
+
+if TYPE_CHECKING:
+    from aqstore.workflows.running import Study
+
+
+@main.command()
+@click.argument("config")
+@click.option("--model", multiple=True, help="Run this and not the config's models; may repeat.")
+@click.option("--dataset", help="In place of the config's data set.")
+@click.option("--templates", metavar="FILE", help="In place of the config's templates.")
+@click.option("--trust-remote-code", is_flag=True, help="Run the Python code that a model brings.")
+@click.option("--out", metavar="FOLDER", help="[default: the config's, or results/CONFIG]")
+def run(**options: Any) -> None:
+    """Run the study in the YAML file CONFIG. Steps that are up to date are skipped."""
+    from aqstore.workflows.running import UnfinishedError
+
+    try:
+        _print_study(aqstore.run(**flags.given(options)))
+    except UnfinishedError as error:
+        _print_study(error.study)
+        raise
+
+
+def _print_study(study: "Study") -> None:
+    """A line for each target and test set of each probe run, and the count of steps."""
+    from rich import box
+    from rich.table import Table
+
+    from aqstore.cli.tables import terminal
+    from aqstore.console import printable
+    from aqstore.probing.metrics import HEADINGS
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in ("probe/model/data set", "target", "best layer", "headline"):
+        table.add_column(heading, overflow="fold")
+    for name, results in study.results.items():
+        for record in _best_records(results):
+            target = " on ".join(filter(None, [record["target"], record["test"]]))
+            best = f"{HEADINGS[record['metric']]} {record['value']:.3f} ({record['layer']})"
+            headline = "" if record.get("headline") is None else f"{record['headline']:.3f}"
+            headline += " !" * (record.get("beats_baselines") is False)
+            table.add_row(name, printable(f"{target}, {record['pool']}"), best, headline)
+    console = terminal()
+    if table.rows:
+        console.print(table, "The best layer reads high. The headline's was chosen in training.")
+        console.print("! does not beat its baselines. `aqstore info FOLDER` prints a run in full.")
+    counts = Counter(step.status for step in study.steps)
+    steps = ", ".join(f"{count} {status}" for status, count in counts.items())
+    console.print(printable(f"Steps: {steps}. Study: {study.path}"), soft_wrap=True)
+
+
+def _best_records(results: "aqstore.Results") -> list[dict[str, Any]]:
+    def metric(target: str) -> str:
+        return {0: "r2", 2: "auroc"}.get(len(results.used(target)["classes"]), "accuracy")
+
+    scored = (own for own in results.records if own["best"] and own["value"] is not None)
+    return [own for own in scored if own["metric"] == metric(own["target"])]
 
 
 @main.command()

@@ -137,5 +137,10 @@ def _read(given: Any, name: str, columns: list[str]) -> tuple[pd.DataFrame, str]
         )
     for column in columns:
         refuse_empty(table[column], source)
-        table[column] = table[column].map(fold if column in ("kind", "foil") else str.strip)
+        table[column] = table[column].map(_kind if column in ("kind", "foil") else str.strip)
     return table, source
+
+
+def _kind(name: str) -> str:
+    """Whatever its case and spaces, as it must match in two files."""
+    return " ".join(fold(name).split())

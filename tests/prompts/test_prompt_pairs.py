@@ -112,8 +112,9 @@ def test_each_subject_is_used_once_and_the_kinds_take_turns():
 
 def test_untidy_tables_and_spare_facts_change_nothing(said):
     untidy = FACTS.replace("kind,subject", "Kind,SUBJECT ").replace("city,Oslo", "City ,Oslo ")
-    found = generated(untidy + "city,oslo,Norway\ncity,Lima,Peru\n")
-    pd.testing.assert_frame_equal(found, generated())
+    untidy = untidy.replace("metal", "pure\u00a0metal") + "city,oslo,Norway\ncity,Lima,Peru\n"
+    found = generated(untidy, FRAMES.replace("metal", "pure metal"))
+    pd.testing.assert_frame_equal(found.drop(columns="kind"), generated().drop(columns="kind"))
     assert "only the first row of oslo" in said()
     assert "Left out 1 facts" in said()
 
