@@ -40,13 +40,12 @@ def _places(part: Words, whole: Words) -> Iterator[int]:
 
 def _states(said: Words, wanted: Words, asked: Words) -> bool:
     places = [at for at in _places(wanted, said) if said[at - 1 : at] != ("not",)]
-    if not places or not (given := [*_places(wanted, asked)]):
+    if not places or not [*_places(wanted, asked)]:
         return bool(places)
     # The question has these words too. Where it offers a choice, the first one named counts.
     places = [at for at in places if not _echoes(said, at, at + len(wanted), asked)]
-    ends = [at + len(wanted) for at in given]
-    rivals = {asked[at - 2] for at in given if at > 1 and asked[at - 1] == "or"}
-    rivals |= {asked[end + 1] for end in ends if asked[end : end + 1] == ("or",) != asked[end:]}
+    sides = (asked[at - 1 : at + 2 : 2] for at in _places(("or",), asked))
+    rivals = {word for pair in sides if {*pair} & {*wanted} for word in pair}
     named = [at for at, word in enumerate(said) if word in rivals and word not in wanted]
     return bool(places) and all(at > places[0] or _echoes(said, at, at + 1, asked) for at in named)
 
@@ -55,4 +54,4 @@ def _echoes(said: Words, start: int, stop: int, asked: Words) -> bool:
     """Whether these words lie in a longer run that is copied from the question."""
     size = max(ECHO_WORDS, stop - start + 1)
     runs = (said[at : at + size] for at in range(max(0, stop - size), start + 1))
-    return any(len(run) == size and any(True for _ in _places(run, asked)) for run in runs)
+    return any(len(run) == size and [*_places(run, asked)] for run in runs)
