@@ -10,7 +10,6 @@ from aqstore.probing.lbfgs import HISTORY
 SLAB = 512  # features of a collected layer that are in float64 at once
 FACTOR_BYTES = 2**28  # of the matrices that a GPU factorises together
 BUNDLES = 5  # of folds, which inner cross-validation leaves out in pairs
-UNITS = 24
 
 
 def keeps_rows(rows: int, width: int, folds: int) -> bool:
@@ -23,9 +22,9 @@ def few_rows(rows: int, width: int) -> bool:
     return rows < 4 * width
 
 
-def units(classes: int) -> int:
+def units(rows: int, classes: int) -> int:
     """The hidden ones of a network."""
-    return min(max(UNITS, 2 * classes), 128)
+    return max(16, min(rows // 1000, 64), min(2 * classes, 128))
 
 
 @dataclass(frozen=True)
@@ -168,7 +167,8 @@ class Shape:
             probes = Need((3 * self.sets + 3 * team * teams) * (self.classes + 2) * vector, 0)
             return sums + probes + self._products(method, team * max(1, self.classes))
         pairs, targets = comb(min(self.folds, BUNDLES), 2), self.outputs - max(0, self.classes - 1)
-        team, running, count = min(team, pairs), min(team * teams, pairs), units(self.classes)
+        team, running = min(team, pairs), min(team * teams, pairs)
+        count = units(self.rows, self.classes)
         # In networks. A target's probes hold 25, and are restated to predict.
         weights = Need(50 * targets + pairs + 3 * running, 2 * threads * team)
         weights += Need(0, 25 * targets * threads * (method.device != CPU))

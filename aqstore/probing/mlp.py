@@ -21,8 +21,10 @@ from aqstore.probing.sketches import Gram
 from aqstore.probing.windows import sampled
 
 STEP_ROWS, CHECK_ROWS = 2**13, 2**15  # the most, of a large layer
-CHECK_EVERY, PATIENCE, MOST_STEPS = 5, 40, 400  # steps
+CHECK_EVERY, PATIENCE, MOST_STEPS = 5, 30, 400  # steps
 PROGRESS = 0.002  # of the loss
+# A signal with no linear part may show only after the network has fitted noise for a while.
+LITTLE, LONG_PATIENCE = 0.25, 100  # of the first loss; steps
 
 Pair = tuple[int, int]  # of bundles
 
@@ -32,16 +34,20 @@ class _Watch:
     """The best that a network has done on one bundle. Once over, it takes no more notice."""
 
     probe: Probe | None = None
+    first: float = np.inf
     loss: float = np.inf
     improved: int = 0
     over: bool = False
 
     def see(self, probe: Probe, loss: float, steps: int) -> None:
+        if not steps:
+            self.first = loss
         if loss < (1 - PROGRESS) * self.loss:
             self.improved = steps
         if loss <= self.loss or self.probe is None:
             self.probe, self.loss = probe, loss
-        self.over = steps - self.improved >= PATIENCE
+        learnt = self.loss < (1 - LITTLE) * self.first
+        self.over = steps - self.improved >= (PATIENCE if learnt else LONG_PATIENCE)
 
 
 def fit_mlp(

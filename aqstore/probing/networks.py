@@ -36,7 +36,7 @@ class Network:
             bias = np.log((np.bincount(truth, minlength=classes) + 0.5) / len(truth))
         else:
             self.centre, self.spread, bias = truth.mean(), truth.std() or 1.0, np.zeros(1)
-        random, count = np.random.default_rng(seed), units(classes)
+        random, count = np.random.default_rng(seed), units(len(truth), classes)
         weights, head = (
             START * random.standard_normal(shape) / shape[1] ** 0.5
             for shape in [(count, len(gram.scaler.mean)), (len(bias), count)]

@@ -39,12 +39,32 @@ class _Windows(Lane):
     offset: float
 
     def __iter__(self) -> Iterator[tuple[Part, Tensor]]:
+        """Windows are joined up to a tile's size, as products with few rows are slow."""
+        waiting: list[tuple[Part, Tensor]] = []
+        room = size = max(len(part.fold) for part in self.parts)
+        for part, values in self._each():
+            if len(values) > room:
+                yield self._joined(waiting)
+                room = size
+            waiting.append((part, values))
+            room -= len(values)
+        if waiting:
+            yield self._joined(waiting)
+
+    def _each(self) -> Iterator[tuple[Part, Tensor]]:
         for part in self.parts:
             start, stop = part.rows.start + self.offset, part.rows.stop + self.offset
             if start % self.period >= WINDOW and start // self.period == stop // self.period:
                 continue
             places = np.flatnonzero((start + np.arange(len(part.fold))) % self.period < WINDOW)
             ((_, values),) = Lane([part], self.origin, self.shelf, self.device_name)
+            values = values[self.device.put(places)]
             truths = [truth[places] for truth in part.truths]
-            some = replace(part, fold=part.fold[places], truths=truths)
-            yield some, values[self.device.put(places)]
+            yield replace(part, fold=part.fold[places], truths=truths), values
+
+    def _joined(self, waiting: list[tuple[Part, Tensor]]) -> tuple[Part, Tensor]:
+        """Empties `waiting`. Only the part's `fold` and `truths` speak of the rows given."""
+        parts, values = zip(*waiting, strict=True)
+        waiting.clear()
+        fold, *truths = map(np.concatenate, zip(*([p.fold, *p.truths] for p in parts), strict=True))
+        return replace(parts[0], fold=fold, truths=truths), self.device.xp.concatenate(values)

@@ -1,10 +1,11 @@
 """Merits and the choice of C, against scikit-learn's cross-validation inside each training set."""
 
+import tracemalloc
 from functools import partial
 
 import numpy as np
 import pytest
-from layers import fitted, folds_of, outputs
+from layers import fitted, folds_of, layer, outputs
 from references import ALPHAS, classes_of, logistic, problem, ridge_search
 from sklearn import metrics
 from sklearn.linear_model import Ridge
@@ -19,7 +20,7 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from aqstore.probing import learners
-from aqstore.probing.footprints import Effort
+from aqstore.probing.footprints import Effort, Learner, Shape
 
 X, Y, GROUPS = problem(0, 200, 12)
 LABELS = np.unique(classes_of(Y, 3), return_inverse=True)[1]
@@ -147,3 +148,18 @@ def test_one_c_is_used_as_it_is(fit, c):
     expected = logistic().set_params(logisticregression__C=c).fit(X, LABELS).predict_proba(X)
     final = fit(X, LABELS, FIVE, c=[c]).probes[-1]
     np.testing.assert_allclose(np.exp(outputs(final, X)), expected, atol=0.01)
+
+
+@pytest.mark.parametrize("kind", ["linear", "means", "mlp"])
+@pytest.mark.parametrize("effort", [Effort(16), Effort(4, 32)])
+def test_inner_fits_take_no_more_memory_than_is_planned(store_of, kind, effort):
+    x, labels = np.random.default_rng(0).normal(size=(200, 400)), np.arange(200) // 7 % 4
+    folds, learner = folds_of(np.arange(200) % 7), Learner(kind, c=(0.01, 0.1), ranked=True)
+    features, method = layer(store_of, x, [labels], folds, effort)
+    features.joined(list)  # the tiles are kept now, and not while it is measured
+    tracemalloc.start()
+    learners.fit(features, folds, [True], learner, method)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    needs = [need(method) for need in Shape(200, 400, 7, 0, 4, 4, 800, learner).solvers]
+    assert peak < max(need.host + need.device for need in needs) < 5 * peak
