@@ -11,17 +11,23 @@ if TYPE_CHECKING:
     from aqstore.exchange.loader import ActivationDataset
     from aqstore.extraction.estimate import dry_run
     from aqstore.extraction.job import extract
+    from aqstore.interventions.scoring import score
     from aqstore.probing.job import probe
     from aqstore.probing.results import Results, open_results
+    from aqstore.prompts.pairs import matched_pairs
     from aqstore.sharing.copying import pull, push
     from aqstore.store.importing import from_arrays
     from aqstore.store.reader import Store
     from aqstore.store.reader import open_store as open
     from aqstore.store.summary import info
     from aqstore.store.verification import verify
+    from aqstore.workflows.analysing import analyze
+    from aqstore.workflows.comparing import compare
     from aqstore.workflows.labelling import label
     from aqstore.workflows.merging import merge
     from aqstore.workflows.recomputing import recompute
+    from aqstore.workflows.running import run
+    from aqstore.workflows.validating import validate
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,6 +36,8 @@ __all__ = [
     "DamagedStoreError",
     "Results",
     "Store",
+    "analyze",
+    "compare",
     "dry_run",
     "export",
     "extract",
@@ -37,6 +45,7 @@ __all__ = [
     "from_files",
     "info",
     "label",
+    "matched_pairs",
     "merge",
     "open",
     "open_results",
@@ -44,6 +53,9 @@ __all__ = [
     "pull",
     "push",
     "recompute",
+    "run",
+    "score",
+    "validate",
     "verify",
 ]
 

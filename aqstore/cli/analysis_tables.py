@@ -7,8 +7,7 @@ from textwrap import shorten
 from rich import box
 from rich.table import Table
 
-from aqstore.cli.scores import Record, _by, _number, _title
-from aqstore.cli.tables import terminal
+from aqstore.cli.printing import Record, figure, grouped, terminal, titled
 from aqstore.console import printable
 from aqstore.errors import listing
 from aqstore.probing.metrics import HEADINGS
@@ -65,15 +64,15 @@ PHRASES = {
 def print_analysis(records: list[Record]) -> None:
     console = terminal()
     missing: dict[str, dict[str, None]] = {}
-    for (target, site, pool), sweep in _by(records, "target", "site", "pool").items():
+    for (target, site, pool), sweep in grouped(records, "target", "site", "pool").items():
         at = next(record for record in sweep if record["id"] == "Failures")
         head = "" if at["head"] is None else f", head {at['head']}"
         title = f"{target} from {site}, {pool} pool, at layer {at['layer']}{head}"
-        console.print(_title(title))
+        console.print(titled(title))
         table = Table.grid(padding=(0, 2))
         table.add_column(style="bold", no_wrap=True)
         table.add_column(overflow="fold")
-        for (id,), item in _by(sweep, "id").items():
+        for (id,), item in grouped(sweep, "id").items():
             said = list(_failures(item) if id == "Failures" else _phrases(item))
             if id == "H7" and not said:  # its reason is this sweep's own
                 said = [f"none: {item.pop(0)['reason']}"]
@@ -127,7 +126,7 @@ COLUMNS: list[tuple[str, str, Callable[[Record], str]]] = [
     ("layer", "layer", lambda r: str(r["layer"]) + f".{r['head']}" * (r["head"] is not None)),
     ("value", "", lambda r: _interval(r, "value", "ci_low", "ci_high")),
     ("auroc", "AUROC", lambda r: _interval(r, "auroc", "auroc_low", "auroc_high")),
-    ("headline", "headline", lambda r: _number(r["headline"])),
+    ("headline", "headline", lambda r: figure(r["headline"])),
     (
         "h5_relative",
         "H5 ÷ null",
@@ -140,10 +139,10 @@ COLUMNS: list[tuple[str, str, Callable[[Record], str]]] = [
 
 def print_comparison(records: list[Record]) -> None:
     console = terminal()
-    for (target, site, pool), lines in _by(records, "target", "site", "pool").items():
+    for (target, site, pool), lines in grouped(records, "target", "site", "pool").items():
         tests = listing({line["test"]: None for line in lines if line["test"]})
         title = f"{target} from {site}, {pool} pool" + f", tested on {tests}" * bool(tests)
-        console.print(_title(title))
+        console.print(titled(title))
         columns = [own for own in COLUMNS if any(line[own[0]] is not None for line in lines)]
         metrics = " or ".join(dict.fromkeys(HEADINGS[line["metric"]] for line in lines))
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True, pad_edge=False)

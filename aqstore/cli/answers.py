@@ -4,8 +4,7 @@ from typing import Any
 
 from rich.table import Table
 
-from aqstore.cli.scores import Record, _by, _number, _place, _table, _title
-from aqstore.cli.tables import terminal
+from aqstore.cli.printing import Record, figure, grouped, place, table_of, terminal, titled
 from aqstore.console import printable
 
 GRADES = ("correct", "wrong", "abstained")
@@ -14,13 +13,13 @@ GRADES = ("correct", "wrong", "abstained")
 def print_predictions(records: list[Record]) -> None:
     """A table for each text, site and pool, with a line for each layer."""
     console = terminal()
-    for (text, site, pool), own in _by(records, "text", "site", "pool").items():
+    for (text, site, pool), own in grouped(records, "text", "site", "pool").items():
         first = own[0]
         how = f"the mean over {first['prompts']} templates" if first["input"] == "word" else ""
         title = f"The {first['input']} {text!r} from {site}, {pool} pool{how and ': '}{how}"
-        console.print(_title(title))
+        console.print(titled(title))
         console.print(_layer_table(own))
-        if trained := [target for target, seen in _by(own, "target", "in_sample") if seen]:
+        if trained := [target for target, seen in grouped(own, "target", "in_sample") if seen]:
             console.print(
                 printable(
                     f"In sample: this {first['input']} is among the training rows of "
@@ -32,7 +31,7 @@ def print_predictions(records: list[Record]) -> None:
 
 
 def _layer_table(records: list[Record]) -> Table:
-    targets = {target: own[0] for (target,), own in _by(records, "target").items()}
+    targets = {target: own[0] for (target,), own in grouped(records, "target").items()}
     # A probe of the tier has its say. Without one, the tier is that of the predicted score.
     columns = [
         (target, field)
@@ -41,11 +40,11 @@ def _layer_table(records: list[Record]) -> Table:
         if first[field] is not None and not (field == "tier" and "tier" in targets)
     ]
     lines = []
-    for own in _by(records, "layer", "head").values():
+    for own in grouped(records, "layer", "head").values():
         found = {record["target"]: record for record in own}
         cells = (_cell(found[t], field) if t in found else "n/a" for t, field in columns)
-        lines.append([_place(own[0]), *cells])
-    return _table(
+        lines.append([place(own[0]), *cells])
+    return table_of(
         ["layer", *(t if field == "prediction" else field for t, field in columns)], lines
     )
 
@@ -54,7 +53,7 @@ def _cell(record: Record, field: str) -> str:
     if field != "prediction":
         return f"{record[field]:.2f}" if field == "confidence" else str(record[field])
     value, regressed = record[field], record["confidence"] is None
-    said = _number(value, record["spread"]) if regressed else printable(str(value))
+    said = figure(value, record["spread"]) if regressed else printable(str(value))
     return said + (" *" if record["best"] else "  ")
 
 
@@ -63,4 +62,4 @@ def print_shares(records: list[Record]) -> None:
         return f"{value:.1%}" if name in GRADES else printable(str(value))
 
     lines = [[cell(name, value) for name, value in record.items()] for record in records]
-    terminal().print(_table(records[0], lines))
+    terminal().print(table_of(records[0], lines))

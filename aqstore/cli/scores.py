@@ -1,13 +1,12 @@
 """A probe run as tables for the terminal."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from aqstore.cli.tables import terminal
+from aqstore.cli.printing import Record, figure, grouped, place, table_of, terminal, titled
 from aqstore.console import printable
 from aqstore.probing.metrics import HEADINGS
 from aqstore.probing.results import Results
@@ -18,18 +17,17 @@ PROBES = {"means": ", by difference of means", "mlp": ", by an MLP"}
 SHOWN = {"r2", "accuracy", "auroc"}  # in the tables that have room for only some metrics
 MOST_HEADS = 12
 
-Record = dict[str, Any]
 Printed = Iterator[str | Text | Table]
 
 
 def print_scores(results: Results, remarks: bool = False) -> None:
     """For each target and test set: a table for each site and pool, and then the controls."""
     console, settings = terminal(), results.run["settings"]
-    for (target, test), records in _by(results.records, "target", "test").items():
-        for sweep in _by(records, "site", "pool").values():
+    for (target, test), records in grouped(results.records, "target", "test").items():
+        for sweep in grouped(records, "site", "pool").values():
             for part in _sweep(sweep, settings):
                 console.print(part)
-        mine = _by(results.findings.get("controls", []), "target", "test").get((target, test))
+        mine = grouped(results.findings.get("controls", []), "target", "test").get((target, test))
         for part in _controls(mine, results) if mine else []:
             console.print(part)
     console.print("", *_legend(results.records[0]), sep="\n")
@@ -37,38 +35,8 @@ def print_scores(results: Results, remarks: bool = False) -> None:
         console.print(printable(remark))
 
 
-def _by(records: Iterable[Record], *keys: str) -> dict[tuple, list[Record]]:
-    groups: dict[tuple, list[Record]] = {}
-    for record in records:
-        groups.setdefault(tuple(record.get(key) for key in keys), []).append(record)
-    return groups
-
-
-def _number(value: float | None, spread: float | None = None) -> str:
-    if value is None:
-        return "n/a"
-    return f"{value:.3f}" if spread is None else f"{value:.3f} ±{spread:.3f}"
-
-
 def _interval(low: float | None, high: float | None) -> str:
     return "" if low is None else f"{low:.2f} to {high:.2f}"
-
-
-def _title(text: str) -> Text:
-    return Text(f"\n{printable(text)}", style="bold")
-
-
-def _table(headings: Iterable[str], lines: Iterable[Sequence[str]]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
-    for heading in headings:
-        table.add_column(printable(heading), justify="right", overflow="fold")
-    for line in lines:
-        table.add_row(*map(printable, line), style="bold" if line[-1] == "* best" else None)
-    return table
-
-
-def _place(cell: Record) -> str:
-    return f"{cell['layer']}" + f" head {cell.get('head')}" * (cell.get("head") is not None)
 
 
 def _sweep(sweep: list[Record], settings: dict[str, Any]) -> Printed:
@@ -78,22 +46,22 @@ def _sweep(sweep: list[Record], settings: dict[str, Any]) -> Printed:
         protocol += " on the same folds that chose the penalty (reads high)"
     protocol += " with groups and pairs split (biased)" * settings.get("ignore_groups", False)
     probe = PROBES.get(first.get("probe", ""), "")
-    yield _title(f"{first['target']} from {first['site']}, {first['pool']} pool{probe}: {protocol}")
-    cells = list(_by(sweep, "layer", "head").values())
+    yield titled(f"{first['target']} from {first['site']}, {first['pool']} pool{probe}: {protocol}")
+    cells = list(grouped(sweep, "layer", "head").values())
     if first.get("head") is not None and len(cells) > MOST_HEADS:
         yield f"The best {MOST_HEADS} of {len(cells):,} heads; --json has them all."
         known = [cell for cell in cells if cell[0]["cv_value"] is not None] or cells
         cells = sorted(known, key=lambda cell: -(cell[0]["cv_value"] or 0))[:MOST_HEADS]
     lines = [dict(_layer_line(cell)) for cell in cells]
-    yield _table(lines[0], [list(line.values()) for line in lines])
-    for (metric, reason), affected in _by(sweep, "metric", "reason").items():
+    yield table_of(lines[0], [list(line.values()) for line in lines])
+    for (metric, reason), affected in grouped(sweep, "metric", "reason").items():
         if reason:
             layers = layer_ranges(sorted({record["layer"] for record in affected}))
             yield printable(f"{HEADINGS[metric]}, layer {layers}: {reason}.")
     if "grouped" in first:
-        yield _title("The same, with groups and pairs kept together")
-        shown = [[_place(cell[0]), *(_number(own["grouped"]) for own in cell)] for cell in cells]
-        yield _table(["layer", *(HEADINGS[own["metric"]] for own in cells[0])], shown)
+        yield titled("The same, with groups and pairs kept together")
+        shown = [[place(cell[0]), *(figure(own["grouped"]) for own in cell)] for cell in cells]
+        yield table_of(["layer", *(HEADINGS[own["metric"]] for own in cells[0])], shown)
     for record in sweep:
         if record["best"] and record["metric"] in SHOWN and "transfer" in record:
             yield from _transfer(record, settings["transfer"])
@@ -101,19 +69,19 @@ def _sweep(sweep: list[Record], settings: dict[str, Any]) -> Printed:
 
 def _transfer(record: Record, column: str) -> Printed:
     matrix, heading = record["transfer"], HEADINGS[record["metric"]]
-    yield _title(f"{heading} at layer {_place(record)}, from each {column} to each")
+    yield titled(f"{heading} at layer {place(record)}, from each {column} to each")
     tests = [*dict.fromkeys([*matrix, *(test for row in matrix.values() for test in row)])]
-    lines = [[name, *(_number(row.get(test)) for test in tests)] for name, row in matrix.items()]
-    yield _table(["trained on", *tests], lines)
+    lines = [[name, *(figure(row.get(test)) for test in tests)] for name, row in matrix.items()]
+    yield table_of(["trained on", *tests], lines)
 
 
 def _layer_line(cell: list[Record]) -> Iterator[tuple[str, str]]:
     """Headings with their entries. An interval takes the place of the spread over folds."""
     leading = cell[0]
-    yield "layer", _place(leading)
+    yield "layer", place(leading)
     for record in cell:
         spread = None if "ci_low" in record else record["std"]
-        yield HEADINGS[record["metric"]], _number(record["value"], spread)
+        yield HEADINGS[record["metric"]], figure(record["value"], spread)
         if record is leading and "ci_low" in record:
             yield "95% interval", _interval(record["ci_low"], record["ci_high"])
     if "p" in leading:
@@ -124,37 +92,37 @@ def _layer_line(cell: list[Record]) -> Iterator[tuple[str, str]]:
 
 def _controls(controls: list[Record], results: Results) -> Printed:
     first, whole = controls[0], [own for own in controls if not own["by"]]
-    yield _title(
+    yield titled(
         f"{first['target']}: the headline and its baselines"
         + f", on {first['test']}" * bool(first["test"])
     )
     lines = [
-        ["headline", *(_number(own["headline"]) for own in whole)],
+        ["headline", *(figure(own["headline"]) for own in whole)],
         ["95% interval", *(_interval(own["headline_low"], own["headline_high"]) for own in whole)],
         *(
-            [name, *(_number(own[key]) for own in whole)]
+            [name, *(figure(own[key]) for own in whole)]
             for key, name in BASELINES.items()
             if any(own[key] is not None for own in whole)
         ),
     ]
-    yield _table(["", *(HEADINGS[own["metric"]] for own in whole)], lines)
+    yield table_of(["", *(HEADINGS[own["metric"]] for own in whole)], lines)
     chosen = [own for own in results.findings["chosen"] if own["target"] == first["target"]]
     places = []
-    for (site, pool), cells in _by(chosen, "site", "pool").items():
-        layers = dict.fromkeys(map(_place, sorted(cells, key=lambda cell: cell["layer"])))
+    for (site, pool), cells in grouped(chosen, "site", "pool").items():
+        layers = dict.fromkeys(map(place, sorted(cells, key=lambda cell: cell["layer"])))
         places.append(f"{site}, {pool} pool, layer {', '.join(layers)}")
     yield printable(f"Chosen inside the training folds: {'; '.join(places) or 'nothing'}.")
-    for (metric,), levels in _by((own for own in controls if own["by"]), "metric").items():
+    for (metric,), levels in grouped((own for own in controls if own["by"]), "metric").items():
         if metric in SHOWN or metric == "mae":
-            yield _title(f"The headline's {HEADINGS[metric]} by {levels[0]['by']}")
+            yield titled(f"The headline's {HEADINGS[metric]} by {levels[0]['by']}")
             headings = [levels[0]["by"], "rows", "headline", "95% interval", *BASELINES.values()]
-            yield _table(headings, [list(_level_line(level)) for level in levels])
+            yield table_of(headings, [list(_level_line(level)) for level in levels])
 
 
 def _level_line(control: Record) -> Iterator[str]:
-    yield from (control["level"], f"{control['rows']:,}", _number(control["headline"]))
+    yield from (control["level"], f"{control['rows']:,}", figure(control["headline"]))
     yield _interval(control["headline_low"], control["headline_high"])
-    yield from (_number(control[key]) for key in BASELINES)
+    yield from (figure(control[key]) for key in BASELINES)
 
 
 def _legend(record: Record) -> Iterator[str]:

@@ -36,7 +36,7 @@ def _print_study(study: "Study") -> None:
     from rich import box
     from rich.table import Table
 
-    from aqstore.cli.tables import terminal
+    from aqstore.cli.printing import terminal
     from aqstore.console import printable
     from aqstore.probing.metrics import HEADINGS
 

@@ -2,18 +2,13 @@
 
 from typing import Any
 
-from rich.console import Console
 from rich.table import Table
 
+from aqstore.cli.printing import terminal
 from aqstore.console import byte_size
 from aqstore.store.summary import array_lines, facts
 
 BATCHINGS = {"trees": "prefix trees", "buckets": "length buckets", "alone": "one prompt at a time"}
-
-
-def terminal() -> Console:
-    # Names come from users' files, so nothing in them is markup.
-    return Console(markup=False, emoji=False, highlight=False)
 
 
 def print_info(summary: dict[str, Any]) -> None:

@@ -19,7 +19,7 @@ from aqstore.models import anatomy, devices, identity, loading, sites
 from aqstore.models.checkpoint import RANDOM_NAME, public_name, resolve
 from aqstore.models.hooks import has_own_hooks
 from aqstore.models.placement import Placement, Room
-from aqstore.prompts import load_prompts, stream_prompts
+from aqstore.prompts import load_prompts, stream_prompts, usual_targets
 from aqstore.store import layout
 from aqstore.store.files import digest_of
 from aqstore.store.manifest import TOKEN_POOL, Manifest
@@ -174,6 +174,7 @@ class Plan:
             ),
             columns=source.known.table.column_names,
             text_column=source.known.text_column,
+            targets=usual_targets(self.options.dataset),
             recipe=recipe,
             provenance=Provenance(
                 model=self.checkpoint.name,

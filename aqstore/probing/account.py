@@ -11,11 +11,11 @@ from aqstore.probing.splits import Split
 
 
 def account(
-    targets: list[dict[str, Any]], learner: Learner, c: list[float] | None
+    targets: list[dict[str, Any]], scheme: Scheme, learner: Learner, c: list[float] | None
 ) -> Iterator[str]:
     """What the scores rest on, in words, from each target's `Design.describe`."""
     for used in targets:
-        yield from _of_target(used, learner)
+        yield from _of_target(used, learner, scheme.ignore_groups)
     tasks = {used["task"] for used in targets if learner.kind == "linear"}
     if learner.alphas and "regress" not in tasks:
         yield "--alphas is for regression by ridge, and has no effect here."
@@ -36,13 +36,14 @@ def caveats(split: Split, scheme: Scheme) -> Iterator[str]:
             yield f"The test set {name} comes from another model or revision than the probes."
 
 
-def _of_target(used: dict[str, Any], learner: Learner) -> Iterator[str]:
+def _of_target(used: dict[str, Any], learner: Learner, ignored: bool) -> Iterator[str]:
     task = used["task"]
     if used["positive_class"] is not None:
         task += f", positive class {used['positive_class']} (against {used['classes'][0]})"
     elif used["classes"]:
         task += f" into {listing(used['classes'])}"
     group = f"group {used['group']}" if used["group"] else "no group column"
+    group = "groups ignored" if ignored else group
     yield (
         f"Target {used['target']}: {task}; {group}; {used['rows']:,} rows in {used['groups']:,} "
         f"groups and {used['folds']} {used['fold_kind']} folds."

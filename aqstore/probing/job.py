@@ -95,7 +95,9 @@ def probe(
     scheme = Scheme(task, group, named_group, folds, seed, ignore_groups, by, permutations)
     designs = designs_for(split, targets, scheme, transfer, controls)
     learner = Learner(probe, tuple(penalties or ()), tuple(grid or [1.0]), nested, ranked=controls)
-    for line in account([entry.describe() for entry in designs if not entry.aside], learner, grid):
+    for line in account(
+        [entry.describe() for entry in designs if not entry.aside], scheme, learner, grid
+    ):
         log.info(line)
     cells = list(lay_out(designs, arrays, per_head, learner, budget))
 

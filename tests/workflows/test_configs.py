@@ -131,3 +131,9 @@ def test_checkpoints(words, monkeypatch):
     assert (first["name"], second["name"]) == ("pythia-70m@step0", "pythia-70m@step128")
     assert first["value"] != second["value"] == third["value"]
     assert first["head"] is not None
+
+
+def test_a_bare_probe_of_the_bundled_questions_is_of_their_label():
+    aqstore.extract(saved("m", "gpt2"), "hallucination", pool="last")
+    used = aqstore.probe(controls=False).used()
+    assert (used["target"], used["group"], used["groups"]) == ("label", "pair_id", 440)

@@ -33,4 +33,4 @@ def token_traits(store: Store) -> pd.DataFrame | None:
     """Each prompt's `token_count` and `last_token`, if the store knows them."""
     if isinstance(store, TokenStore) or not store.tables.has(TOKEN_STATS):
         return None
-    return store.token_stats[["token_count", "last_token"]]
+    return store.token_stats.reindex(columns=["token_count", "last_token"], fill_value="")
