@@ -96,12 +96,13 @@ class Cell:
         folds = self.designs[0].folds
         classes = [len(design.target.classes) for design in self.designs]
         scored = [sum(len(rows.truth) for rows in (d.train, *d.tests)) for d in self.designs]
+        ridges = classes.count(0) * (self.learner.kind == "linear")
         permuted = [null.solutions(folds.count) for null in self.nulls if null]
         return Shape(
             rows=len(folds.of_row),
             width=self.width,
             folds=folds.count,
-            solutions=max([classes.count(0) * len(self.learner.alphas), *permuted]),
+            solutions=max([ridges * len(self.learner.alphas), *permuted]),
             classes=max(classes),
             outputs=sum(max(1, count) for count in classes),
             predictions=sum(rows * max(1, n) for rows, n in zip(scored, classes, strict=True)),

@@ -117,7 +117,7 @@ class Results:
         site: str | None = None,
         head: int | None = None,
     ) -> dict[str, np.ndarray]:
-        """The probe of all training rows: `(x - mean) / scale @ coef.T + intercept`."""
+        """The probe of all training rows. If linear: `(x - mean) / scale @ coef.T + intercept`."""
         return load(self._read(PROBE, target=target, site=site, pool=pool, layer=layer, head=head))
 
     def predict(

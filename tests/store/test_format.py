@@ -114,6 +114,20 @@ def test_archived_results_open_whole(version):
     assert results.probe(2)["coef"].tolist() == expected["coef"]
 
 
+@pytest.mark.parametrize("run", ["heads", "mlp"])
+def test_archived_results_with_controls_open_whole(run):
+    results = aqstore.open_results(ARCHIVE / "results-v2" / run)
+    expected = json.loads((ARCHIVE / "results-v2/expected.json").read_text(encoding="utf-8"))[run]
+    cell, store = expected["cell"], aqstore.open(results.store_path)
+    assert not results.stale
+    assert results.scores["value"].dropna().tolist() == expected["scores"]
+    assert results.controls["headline"].dropna().tolist() == expected["headlines"]
+    assert results.remarks == expected["remarks"]
+    assert results.predictions(**cell)["prediction"].tolist() == expected["predictions"]
+    found = results.predict(store.activations(**cell).compute(), **cell)["prediction"]
+    assert found.tolist() == pytest.approx(expected["in_sample"])
+
+
 def test_an_archived_store_keeps_its_sources_labels_and_results():
     store = ARCHIVE / "v3/store.zarr"
     summary, fields = aqstore.info(store), table("The manifest")
