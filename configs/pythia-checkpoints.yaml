@@ -11,6 +11,7 @@ datasets:
 extract:
   pool: mean
   site: [resid, heads]
+  batching: fast # Pythia rounds differently in batches, and one prompt at a time is far slower
 
 probes:
   layers:

@@ -8,7 +8,8 @@ datasets:
   quality: quality-en
 
 extract:
-  pool: mean
+  pool: [mean, last]
+  batching: fast # Pythia rounds differently in batches, and one prompt at a time is far slower
 
 probes:
   layers:
