@@ -24,8 +24,9 @@ def print_scores(results: Results, remarks: bool = False) -> None:
     """For each target and test set: a table for each site and pool, and then the controls."""
     console, settings = terminal(), results.run["settings"]
     for (target, test), records in grouped(results.records, "target", "test").items():
+        ranked_by = results.used(target).get("ranked_by") or records[0]["metric"]
         for sweep in grouped(records, "site", "pool").values():
-            for part in _sweep(sweep, settings):
+            for part in _sweep(sweep, settings, ranked_by):
                 console.print(part)
         mine = grouped(results.findings.get("controls", []), "target", "test").get((target, test))
         for part in _controls(mine, results) if mine else []:
@@ -39,7 +40,7 @@ def _interval(low: float | None, high: float | None) -> str:
     return "" if low is None else f"{low:.2f} to {high:.2f}"
 
 
-def _sweep(sweep: list[Record], settings: dict[str, Any]) -> Printed:
+def _sweep(sweep: list[Record], settings: dict[str, Any], ranked_by: str) -> Printed:
     first = sweep[0]
     protocol = f"tested on {first['test']}" if first["test"] else "cross-validated"
     if first["select"] == "same-folds" and not first["test"]:
@@ -47,13 +48,16 @@ def _sweep(sweep: list[Record], settings: dict[str, Any]) -> Printed:
     protocol += " with groups and pairs split (biased)" * settings.get("ignore_groups", False)
     probe = PROBES.get(first.get("probe", ""), "")
     yield titled(f"{first['target']} from {first['site']}, {first['pool']} pool{probe}: {protocol}")
-    cells = list(grouped(sweep, "layer", "head").values())
+    ordered = sorted(sweep, key=lambda record: record["metric"] != ranked_by)
+    cells = list(grouped(ordered, "layer", "head").values())
     if first.get("head") is not None and len(cells) > MOST_HEADS:
         yield f"The best {MOST_HEADS} of {len(cells):,} heads; --json has them all."
         known = [cell for cell in cells if cell[0]["cv_value"] is not None] or cells
         cells = sorted(known, key=lambda cell: -(cell[0]["cv_value"] or 0))[:MOST_HEADS]
     lines = [dict(_layer_line(cell)) for cell in cells]
     yield table_of(lines[0], [list(line.values()) for line in lines])
+    if ranked_by != first["metric"]:
+        yield f"The classes are uneven, so layers are ranked by {HEADINGS[ranked_by]}."
     for (metric, reason), affected in grouped(sweep, "metric", "reason").items():
         if reason:
             layers = layer_ranges(sorted({record["layer"] for record in affected}))

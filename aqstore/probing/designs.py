@@ -21,7 +21,7 @@ from aqstore.probing.matching import (
 from aqstore.probing.narrowing import text_keys
 from aqstore.probing.row_sets import RowSet
 from aqstore.probing.splits import Split
-from aqstore.probing.targets import Target, default_task, known_values
+from aqstore.probing.targets import Target, default_task, known_values, uneven
 from aqstore.store.reader import Store
 
 PAIR = "pair_id"
@@ -62,12 +62,23 @@ class Design:
     def scored(self) -> list[RowSet]:
         return self.tests or [self.train]
 
+    @property
+    def ranked_by(self) -> str:
+        """The metric whose cross-validated value marks the best layer."""
+        if not self.target.classes:
+            return "r2"
+        counts = self.folds.class_counts(self.target.values)
+        if not uneven(counts.sum(axis=0)):
+            return "accuracy"
+        return "auroc" if np.count_nonzero(counts) > len(counts) else "balanced_accuracy"
+
     def describe(self) -> dict[str, Any]:
         return {
             "target": self.target.name,
             "task": self.target.task,
             "classes": list(self.target.classes),
             "positive_class": self.target.positive_class,
+            "ranked_by": self.ranked_by,
             "group": self.group,
             "groups": int(self.train.groups.max()) + 1,
             "folds": self.folds.count,
@@ -107,9 +118,8 @@ def design(split: Split, name: str, scheme: Scheme) -> Design:
         if not len(known):
             if split.asked:
                 raise AqstoreError(f"No row of the test set {label} has a value of '{name}'.")
-            log.info(
-                f"Skipped {label}: it has no value of '{name}'."
-            )  # as when labels are withheld
+            # As when labels are withheld.
+            log.info(f"Skipped {label}: it has no value of '{name}'.")
             return None
         unseen = ~seen_in(train, known)
         if not len(test := known.filter(unseen)):

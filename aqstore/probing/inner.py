@@ -15,6 +15,7 @@ from aqstore.probing.footprints import BUNDLES, Learner
 from aqstore.probing.lanes import Lane
 from aqstore.probing.probes import Fitted, Forward, Probe, chances
 from aqstore.probing.scales import trained_on
+from aqstore.probing.targets import uneven
 
 Trials = dict[int, HeldOut]  # each fold that is judged, and what the fit that predicts it lacks
 Train = Callable[[Sequence[HeldOut]], list[Probe]]  # a probe for each training set
@@ -109,7 +110,8 @@ def cross_fit(
     def attempt(train: Train) -> tuple[list[Probe], np.ndarray]:
         sets = [*outer, *sets_of(inner)]
         by_set = dict(zip(sets, train(sets), strict=True))
-        found = judge(features, folds, number, [(held, by_set[held]) for held in judged])
+        fits = [(held, by_set[held]) for held in judged]
+        found = judge(features, folds, number, fits, equal_priors=learner.kind == "means")
         return [by_set[held] for held in outer], found
 
     probes, found = zip(*map(attempt, candidates), strict=True)
@@ -132,7 +134,11 @@ def cross_fit(
 
 
 def judge(
-    features: Features, folds: Folds, number: int, fits: Sequence[tuple[HeldOut, Probe]]
+    features: Features,
+    folds: Folds,
+    number: int,
+    fits: Sequence[tuple[HeldOut, Probe]],
+    equal_priors: bool = False,
 ) -> np.ndarray:
     """Each probe's summed loss and errors on each fold that it lacks: (probe, 2, fold). One pass.
 
@@ -142,26 +148,46 @@ def judge(
         return np.empty((0, 2, folds.count))
     lacks = np.array([~trained_on(held, folds.count) for held, _ in fits])
     maps = [probe.forward(features.origin) for _, probe in fits]
-    (found,) = features.total(partial(_errors, maps, lacks, number, fits[0][1].classifies))
+    marking = None
+    if fits[0][1].classifies:
+        marking = _Marking.of(folds.class_counts(features.truths[number]), ~lacks, equal_priors)
+    (found,) = features.total(partial(_errors, maps, lacks, number, marking))
     found[[not probe.converged for _, probe in fits]] = np.nan
     return found
 
 
+@dataclass(frozen=True)
+class _Marking:
+    """How wrong rows are counted. Uneven classes are made even, in the guess and in the count."""
+
+    priors: np.ndarray  # (probe, class): taken from the log-probabilities before they guess
+    weights: np.ndarray  # (fold, class): of a wrong row
+
+    @classmethod
+    def of(cls, counts: np.ndarray, trains: np.ndarray, equal_priors: bool) -> "_Marking":
+        priors = np.log(np.maximum(trains @ counts, 1))
+        if not uneven(totals := counts.sum(axis=0)):
+            return cls(0 * priors, np.ones(counts.shape))
+        sizes = counts if counts.all() else np.broadcast_to(totals, counts.shape)
+        return cls(priors * (not equal_priors), sizes.mean(axis=1, keepdims=True) / sizes)
+
+
 def _errors(
-    maps: Sequence[Forward], lacks: np.ndarray, number: int, classifies: bool, lane: Lane
+    maps: Sequence[Forward], lacks: np.ndarray, number: int, marking: _Marking | None, lane: Lane
 ) -> list[np.ndarray]:
     device, found = lane.device, np.zeros((len(maps), 2, lacks.shape[1]))
     placed = [each.on(device, np.float32) for each in maps]
     for part, values in lane:
-        for forward, lacked, totals in zip(placed, lacks, found, strict=True):
+        for fit, (forward, lacked) in enumerate(zip(placed, lacks, strict=True)):
             if not len(places := np.flatnonzero(lacked[part.fold])):
                 continue
             outputs = device.host(forward(values[device.put(places)])) + forward.bias
-            truth = part.truths[number][places]
-            if classifies:
+            truth, fold = part.truths[number][places], part.fold[places]
+            if marking:
                 logs = chances(outputs)
-                by_row = -logs[np.arange(len(truth)), truth], logs.argmax(axis=1) != truth
+                wrong = (logs - marking.priors[fit]).argmax(axis=1) != truth
+                by_row = -logs[np.arange(len(truth)), truth], wrong * marking.weights[fold, truth]
             else:
                 by_row = ((outputs[:, 0] - truth) ** 2,) * 2
-            totals += [np.bincount(part.fold[places], each, len(lacked)) for each in by_row]
+            found[fit] += [np.bincount(fold, each, len(lacked)) for each in by_row]
     return [found]

@@ -72,7 +72,6 @@ BALANCED_ACCURACY = Metric(
     balanced_accuracy,
     without_a_class="pooled, since some folds lack a class",
 )
-# The first of each task is the one by which the best layer is marked.
 METRICS = {
     "regress": (
         Metric("r2", "R²", r2, "the target does not vary among rows held out together"),

@@ -25,17 +25,13 @@ class Note:
 
     records: list[Record]
     solved: bool = False
+    cv_value: float | None = None  # what chooses layers, so that test rows choose nothing
     merits: list[float] | None = None
     nulls: list[list[float]] = field(default_factory=list)
 
     @property
     def cell(self) -> dict[str, Any]:
         return {axis: self.records[0][axis] for axis in CELL}
-
-    @property
-    def cv_value(self) -> float | None:
-        """Of the leading metric. It chooses layers, so that test rows choose nothing."""
-        return self.records[0]["cv_value"]
 
     @classmethod
     def of(cls, cell: Cell, design: Design, outcome: Outcome | None, intervals: bool) -> "Note":
@@ -46,7 +42,8 @@ class Note:
         if design.tests:
             nulls = list(map(of_fixed, design.shuffles, outcome.predictions[1:]))
         merits = None if outcome.merits is None else outcome.merits.tolist()
-        return cls(records, True, merits, [null.tolist() for null in nulls])
+        cv_value = {own["metric"]: own["cv_value"] for own in records}[design.ranked_by]
+        return cls(records, True, cv_value, merits, [null.tolist() for null in nulls])
 
 
 def _records(

@@ -13,6 +13,7 @@ from aqstore.store.selection import column, column_name
 TASKS = ("regress", "classify")
 MOST_INTEGER_CLASSES = 20
 MOST_CLASSES = 1000
+UNEVEN = 1.2  # the commonest class's rows, over those of the average class
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,11 @@ class Target:
                 "--where, or choose another --target."
             )
         return np.array([self.classes.index(label) for label in distinct.tolist()])[codes]
+
+
+def uneven(counts: np.ndarray) -> bool:
+    """Whether accuracy would favour a layer that knows nothing but the commonest class."""
+    return bool(counts.max() > UNEVEN * counts.mean())
 
 
 def known_values(rows: pd.DataFrame, name: str) -> pd.Series:

@@ -172,6 +172,20 @@ def test_on_noise_the_best_layer_reads_high_and_the_headline_does_not(store_of):
     assert scores["beats_baselines"].mean() <= 0.1
 
 
+@pytest.mark.parametrize(
+    ("options", "width"),
+    [({}, 100), ({}, 2), ({"probe": "means"}, 20), ({"probe": "mlp"}, 4), ({"folds": "loo"}, 2)],
+)
+def test_with_a_rare_class_the_layer_that_knows_nothing_is_not_chosen(store_of, options, width):
+    rows, random = 60 if "folds" in options else 600, np.random.default_rng(0)
+    label = np.arange(rows) % 11 == 0
+    x = random.normal(size=(2, rows, width))
+    x[0], x[1, :, 0] = 1, x[1, :, 0] + (1 + (width > 2 or rows < 600)) * label
+    results = aqstore.probe(store_of(x, label=label), **options)
+    assert {own["layer"] for own in results.findings["chosen"]} == {1}
+    assert set(results.scores.query("best")["layer"]) == {1}
+
+
 def test_a_test_sets_headline_is_the_layer_that_training_prefers(store_of):
     y, training = NOISE[:, 0], np.arange(ROWS)[:, None] < 150
     other = RANDOM.normal(size=NOISE.shape)

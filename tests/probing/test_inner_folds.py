@@ -76,6 +76,19 @@ def test_logistic_merits_are_the_inner_accuracy(fit, effort):
     np.testing.assert_allclose(found.merits, expected, atol=0.015)
 
 
+def test_merits_of_uneven_classes_are_balanced_accuracy_under_equal_priors(fit):
+    labels, expected = (np.quantile(Y, 0.75) < Y).astype(int), []
+    for fold in range(5):
+        given = inside(FIVE, fold, labels)
+        x, y, scores = given["X"], given["y"], []
+        for train, test in LeaveOneGroupOut().split(**given):
+            chances = logistic().fit(x[train], y[train]).predict_proba(x[test])
+            guessed = (chances / np.bincount(y[train])).argmax(axis=1)
+            scores.append(metrics.balanced_accuracy_score(y[test], guessed))
+        expected.append(np.mean(scores))
+    np.testing.assert_allclose(fit(X, labels, FIVE, ranked=True).merits, expected, atol=0.015)
+
+
 def test_ranking_changes_no_probe_and_takes_ten_more_fits_at_most(fit, monkeypatch):
     counts, real = [], learners.fit_logistic
     monkeypatch.setattr(learners, "fit_logistic", lambda *a: counts.append(len(a[-1])) or real(*a))
