@@ -28,9 +28,12 @@ class Words:
 
     @classmethod
     def of(cls, predictions: pd.Series, scores: pd.Series, tiers: pd.Series) -> "Words":
+        tiers = tiers.astype(float) - tiers.astype(float).min()  # they may count from 1
         sizes = tiers.value_counts()
         if set(sizes.index) != set(range(TIERS)) or sizes.min() < 2:
-            raise Undefined(f"it needs the tiers 0 to {TIERS - 1}, each with two words or more")
+            raise Undefined(f"it needs {TIERS} consecutive tiers, each with two words or more")
+        if (np.diff(scores.groupby(tiers).mean()) < 0).all():
+            raise Undefined("the tiers fall as the target rises, so their low end is not its own")
         order = tiers.dropna().sort_values(kind="stable").index
         return cls(
             predictions[order].to_numpy(float),

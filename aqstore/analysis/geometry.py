@@ -33,14 +33,15 @@ def principal_components(vectors: np.ndarray) -> tuple[pd.DataFrame, np.ndarray]
     return coordinates.rename(columns=lambda n: f"pc{n + 1}"), pca.explained_variance_ratio_
 
 
-def equal_pairs(vectors: np.ndarray) -> np.ndarray:
-    """The rows (pair, 2) whose vectors are the same but for rounding."""
+def equal_pairs(vectors: np.ndarray, prompts: np.ndarray) -> np.ndarray:
+    """The rows (pair, 2) of different `prompts` whose vectors are the same but for rounding."""
     # A random projection keeps distances well enough to tell rounding from a real difference.
     random = np.random.default_rng(0)
     sketch = vectors @ random.standard_normal((vectors.shape[1], SKETCH_WIDTH), np.float32)
     spread, size = (np.linalg.norm(own, axis=1).max() for own in (sketch - sketch[0], sketch))
     # One massive feature that all rows share must not hide their differences.
-    return KDTree(sketch).query_pairs(SAME_VECTOR * spread + ROUNDING * size, output_type="ndarray")
+    near = KDTree(sketch).query_pairs(SAME_VECTOR * spread + ROUNDING * size, output_type="ndarray")
+    return near[prompts[near[:, 0]] != prompts[near[:, 1]]]
 
 
 def confused_share(pairs: np.ndarray, truth: np.ndarray) -> float:

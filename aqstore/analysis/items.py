@@ -23,7 +23,7 @@ def layers(found: Findings) -> None:
         )
     with found.item("H1", "tau", layer=None, head=None, metric=sweep.metric) as record:
         table = sweep.scores.rename_axis("layer").to_frame("score")
-        blind = table.index.isin(list(sweep.blind_layers))
+        blind = pd.array([sweep.is_blind(layer) for layer in table.index], "boolean")
         found.table("layers", table.assign(metric=sweep.metric, blind=blind))
         record(**depth.trend(sweep.scores), sampled=False)
 
@@ -34,7 +34,7 @@ def crystallisation(found: Findings) -> None:
     with found.item("H7", "ratio", **shared) as record:
         jump = depth.largest_jump(sweep.scores, sweep.by_layer[1])
         at = {"layer": jump["layer"], "from_layer": jump["layer"] - 1}
-        record(jump["ratio"], **at, blind=at["from_layer"] in sweep.blind_layers)
+        record(jump["ratio"], **at, blind=sweep.is_blind(at["from_layer"]))
         record(
             jump["share"],
             "share",
@@ -43,8 +43,7 @@ def crystallisation(found: Findings) -> None:
             layers=layer_ranges(sweep.layers),
         )
         with found.item("H7", "depth", **shared | at) as record_depth:
-            (stored,) = sweep.run.store.arrays(sweep.site, sweep.pool)
-            record_depth(jump["layer"] / max(stored.layers))
+            record_depth(jump["layer"] / max(sweep.stored_layers))
     if sweep.blind_layers:
         with found.item("H7", "ratio_without_blind_layers", **shared) as record:
             jump = depth.largest_jump(sweep.scores.drop([*sweep.blind_layers]), sweep.by_layer[1])

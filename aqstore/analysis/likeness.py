@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from aqstore.analysis.caveats import same_folds
 from aqstore.analysis.sweeps import Record, Sweep
 from aqstore.errors import listing
 from aqstore.probing.narrowing import text_keys
@@ -27,7 +28,7 @@ def protocol(sweep: Sweep) -> dict[str, Any]:
         "target values": (sample.used["task"], _digest(rows["truth"])),
         "folds": _digest(rows["fold"]),
         "test sets or their stores": (_digest(tested["truth"]), _test_prompts(sweep, tested)),
-        "selection protocol": None if sample.classes else settings["select"],
+        "selection protocol": same_folds(run.results, sample.target),
         "penalties": settings.get("c" if sample.classes else "alphas"),
         "kind of probe": (settings.get("probe"), settings.get("per_head")),
     }

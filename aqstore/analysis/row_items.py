@@ -44,12 +44,15 @@ def layout(found: Findings) -> None:
 
 
 def failures(found: Findings) -> None:
-    """Among all rows, and at most one for each word."""
+    """Among all rows, and at most one for each word. Of classes, only wrong ones are failures."""
     sweep, sample = found.sweep, found.sweep.sample
     with found.item("Failures", "error", sampled=False) as record:
         outputs, rows = sweep.all_outputs(sweep.layer, sweep.head), sample.every
-        error = pd.Series(prompts.errors(outputs, sample.encoded(rows["truth"])))
-        ranked = error.sort_values(ascending=False, kind="stable").index.to_numpy()
+        truth = sample.encoded(rows["truth"])
+        error = pd.Series(prompts.errors(outputs, truth))
+        if (wrong := error[prompts.losses(outputs, truth) > 0]).empty:
+            raise Undefined("every row is predicted rightly")
+        ranked = wrong.sort_values(ascending=False, kind="stable").index.to_numpy()
         if sample.has_words:
             ranked = ranked[~rows["unit"].iloc[ranked].duplicated().to_numpy()]
         worst = np.sort(ranked[:FAILURES])

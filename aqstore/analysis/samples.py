@@ -96,7 +96,7 @@ class Sample:
             every["tier"] = made
         word = [name for name in ("word_id", "word") if name in every and not every[name].hasnans]
         self.has_words = bool(word)
-        if word:
+        if word or "language" in every:
             languages = every.reindex(columns=["language"])["language"]
             every["language"] = languages.astype("string").fillna(DEFAULT_LANGUAGE)
         every["unit"] = every.groupby(["language", word[0]] if word else "group").ngroup()
@@ -109,20 +109,6 @@ class Sample:
         self.rows = every.iloc[self.places]
         self.sampled = len(self.rows) < len(every)
         self.truth = self.encoded(self.rows["truth"])
-
-    @property
-    def remarks(self) -> list[str]:
-        said = []
-        if self.run.results.run["settings"].get("ignore_groups"):
-            said.append("The run's folds split groups and pairs, which biases all of this.")
-        if self.sampled:
-            drawn, units = (own["unit"].nunique() for own in (self.rows, self.every))
-            said.append(
-                f"{self.target}: most analyses use a sample of {len(self.rows):,} of "
-                f"{len(self.every):,} rows, from {drawn:,} of {units:,} "
-                f"{'words' if self.has_words else 'groups'}."
-            )
-        return said
 
     def encoded(self, truth: pd.Series) -> np.ndarray:
         """Numbers, or positions among the classes."""
@@ -154,12 +140,22 @@ class Sample:
             truth=self.by_word(self.rows["truth"].astype(float))
         )
 
-    @property
+    @cached_property
+    def tier_names(self) -> list[str]:
+        """Where tiers are names, those, by their rising mean of a regressed target."""
+        if is_numeric_dtype(cells := self.column("tier")):
+            return []
+        return list(self.rows["truth"].groupby(cells, observed=True).mean().sort_values().index)
+
+    @cached_property
     def tiers(self) -> pd.Series:
-        """Each unit's tier."""
+        """Each unit's tier, as a number."""
         cells = self.column("tier")
-        if not is_numeric_dtype(cells) or not 1 < cells.nunique() <= MOST_INTEGER_CLASSES:
-            raise Undefined(f"`tier` must hold 2 to {MOST_INTEGER_CLASSES} different numbers")
+        if not 1 < cells.nunique() <= MOST_INTEGER_CLASSES:
+            raise Undefined(f"`tier` must hold 2 to {MOST_INTEGER_CLASSES} different values")
+        if self.tier_names:
+            numbers = {name: number for number, name in enumerate(self.tier_names)}
+            cells = cells.map(numbers).astype("Int64")
         if ((by_unit := cells.groupby(self.units)).nunique() > 1).any():
             raise Undefined("`tier` differs between the rows of one word or group")
         return by_unit.first()

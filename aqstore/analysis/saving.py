@@ -23,7 +23,8 @@ def out_folder(out: str | PathLike[str], kind: str) -> Path:
     for parent in (folder.resolve(), *folder.resolve().parents):
         if read_run(parent) or ((parent / MANIFEST).is_file() and (parent / "zarr.json").is_file()):
             raise AqstoreError(f"{folder} is inside a store or a probe run. Choose another --out.")
-    if (folder.is_file() or any(folder.glob("*"))) and _earlier(folder, kind) is None:
+    others = {path.name for path in folder.glob("*")} - {f"{kind}.json.partial"}  # left by a kill
+    if (folder.is_file() or others) and _earlier(folder, kind) is None:
         raise AqstoreError(f"{folder} already holds something else. Choose another --out.")
     return folder
 

@@ -44,6 +44,11 @@ class Sweep:
     def key(self) -> Record:
         return {"target": self.sample.target, "site": self.site, "pool": self.pool}
 
+    @property
+    def stored_layers(self) -> list[int]:
+        (array,) = self.run.store.arrays(self.site, self.pool)
+        return list(array.layers)
+
     def cells_among(self, records: list[Record], metric: str | None = None) -> dict[Cell, Record]:
         """This site and pool's record of each layer and head, on the first test set if any."""
         wanted = self.key | {"metric": metric or self.metric, "test": records[0]["test"]}
@@ -107,17 +112,26 @@ class Sweep:
 
     @cached_property
     def blind_layers(self) -> dict[int, float]:
-        """Layers where most rows have the very vector of a row with another target value, each
-        with that share."""
+        """Layers where most rows have the very vector of another prompt with another target
+        value, each with that share."""
         if self.run.opened is None:
             return {}
         places = some(len(self.sample.rows), CHECKED_ROWS)
         rows, truth = self.sample.rows.index[places], self.sample.truth[places]
         key, pairs = (self.site, self.pool, rows.to_numpy().tobytes()), self.run.equal_pairs
         if key not in pairs:
-            pairs[key] = {at: geometry.equal_pairs(self.vectors(rows, at)) for at in self.layers}
+            # One prompt may have several rows, as with several ratings. No layer parts those.
+            texts = self.run.texts(rows.to_numpy())
+            same = np.arange(len(rows)) if texts is None else pd.factorize(texts)[0]
+            pairs[key] = {
+                at: geometry.equal_pairs(self.vectors(rows, at), same) for at in self.layers
+            }
         shares = {at: geometry.confused_share(own, truth) for at, own in pairs[key].items()}
         return {layer: share for layer, share in shares.items() if share > CONFUSED}
+
+    def is_blind(self, layer: int) -> bool | None:
+        """Without the store, that is not known."""
+        return None if self.run.opened is None else layer in self.blind_layers
 
 
 def sweeps(

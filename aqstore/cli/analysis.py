@@ -40,7 +40,7 @@ def analyze(as_json: bool, **options: Any) -> None:
 
 @main.command()
 @click.argument("results", nargs=-1, required=True)
-@flags.listed("--names", "A label for each run. [default: the folders' names]")
+@flags.listed("--names", "A label for each run. [default: from their paths]")
 @probed_target
 @probed_site
 @probed_pool

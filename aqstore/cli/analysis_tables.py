@@ -7,7 +7,7 @@ from textwrap import shorten
 from rich import box
 from rich.table import Table
 
-from aqstore.cli.printing import Record, figure, grouped, terminal, titled
+from aqstore.cli.printing import Record, figure, grouped, place, terminal, titled
 from aqstore.console import printable
 from aqstore.errors import listing
 from aqstore.probing.metrics import HEADINGS
@@ -32,7 +32,7 @@ TOPICS = {
 PHRASES = {
     ("H1", "tau"): "τ {value:.2f} between layer and score (p {p:.2g})",
     ("H2", "p_corrected"): "corrected p {value:.2g} from {permutations} permutations",
-    ("H2", "significant"): "{value} of {n} below 0.05",
+    ("H2", "significant"): "{value} of {n} probes below 0.05",
     ("H3", "large_pairs"): "{value} of {n} pairs have a large δ",
     ("H4", "pc1_share"): "PC1 holds {value:.1%} of the word × layer variance",
     ("H5", "ratio"): "ratio {value:.2f}, null {null_median:.2f} (p {p:.2g})",
@@ -43,7 +43,7 @@ PHRASES = {
     ("H6", "rho_slot_tokens"): "with tokens in the slot {value:.3f}",
     ("H6", "rho_frequency"): "with frequency {value:.3f}",
     ("H7", "ratio"): "layer {from_layer}→{layer} gains {value:.1f}× the mean",
-    ("H7", "share"): "{value:.0%} of the total",
+    ("H7", "share"): "{value:.0%} of the total over layers {layers}",
     ("H7", "ratio_without_blind_layers"): "without blind layers {value:.1f}× at layer {layer}",
     ("Geometry", "silhouette"): "silhouette by {by} {value:.3f}",
     ("Geometry", "pc1_rho"): "ρ of PC1 with {target} {value:.2f}",
@@ -95,7 +95,9 @@ def _phrases(item: list[Record]) -> Iterator[str]:
         if phrase and record["value"] is not None:
             # Of these fields, only an interval's unbounded end is ever null.
             fields = {name: math.inf if own is None else own for name, own in record.items()}
-            yield phrase.format_map(fields) + ", from a blind layer" * bool(record.get("blind"))
+            tested = f"on {record['test']}, " if record.get("test") and "n" not in record else ""
+            blind = ", from a blind layer" * bool(record.get("blind"))
+            yield tested + phrase.format_map(fields) + blind
 
 
 def _failures(item: list[Record]) -> Iterator[str]:
@@ -114,35 +116,42 @@ def _interval(record: Record, value: str, low: str, high: str, digits: int = 3) 
     return "{}\n[{}, {}]".format(*shown) if len(shown) == 3 else shown[0]
 
 
+def headline(record: Record) -> str:
+    return figure(record["headline"]) + " !" * (record["beats_baselines"] is False)
+
+
 def _jump(record: Record) -> str:
     blind = "\n(blind)" * bool(record["h7_blind"])
     depth = "n/a" if record["h7_depth"] is None else f"{record['h7_depth']:.0%}"
     return f"{record['h7_share']:.0%} at {depth}{blind}"
 
 
+def _heads(record: Record) -> str:
+    null = "n/a" if record["e_null_median"] is None else f"{record['e_null_median']:.0%}"
+    return f"{record['e_top5_share']:.0%}\n({null})"
+
+
 # Each column: the field without which it is empty, its heading, and its text.
 COLUMNS: list[tuple[str, str, Callable[[Record], str]]] = [
     ("rank", "rank", lambda r: str(r["rank"])),
-    ("layer", "layer", lambda r: str(r["layer"]) + f".{r['head']}" * (r["head"] is not None)),
+    ("layer", "layer", lambda r: place(r).replace(" ", "\n", 1)),
     ("value", "", lambda r: _interval(r, "value", "ci_low", "ci_high")),
     ("auroc", "AUROC", lambda r: _interval(r, "auroc", "auroc_low", "auroc_high")),
-    ("headline", "headline", lambda r: figure(r["headline"])),
+    ("headline", "headline", headline),
     (
         "h5_relative",
         "H5 ÷ null",
         lambda r: _interval(r, "h5_relative", "h5_relative_low", "h5_relative_high", 2),
     ),
     ("h7_share", "H7 share\nat depth", _jump),
-    ("e_top5_share", "E top 5", lambda r: f"{r['e_top5_share']:.0%}"),
+    ("e_top5_share", "E top 5\n(null)", _heads),
 ]
 
 
 def print_comparison(records: list[Record]) -> None:
     console = terminal()
     for (target, site, pool), lines in grouped(records, "target", "site", "pool").items():
-        tests = listing({line["test"]: None for line in lines if line["test"]})
-        title = f"{target} from {site}, {pool} pool" + f", tested on {tests}" * bool(tests)
-        console.print(titled(title))
+        console.print(titled(f"{target} from {site}, {pool} pool"))
         columns = [own for own in COLUMNS if any(line[own[0]] is not None for line in lines)]
         metrics = " or ".join(dict.fromkeys(HEADINGS[line["metric"]] for line in lines))
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True, pad_edge=False)
@@ -153,10 +162,23 @@ def print_comparison(records: list[Record]) -> None:
             cells = ("n/a" if line[field] is None else text(line) for field, _, text in columns)
             table.add_row(printable(line["name"]), *cells)
         console.print(table)
+        for (test,), own in grouped(lines, "test").items():
+            if test:
+                which = listing((line["name"] for line in own), len(own))
+                console.print(printable(f"Scored on {test}: {which}."))
         for reason in dict.fromkeys(line["unranked"] for line in lines if line["unranked"]):
             console.print(printable(f"Not ranked: {reason}."))
-    console.print(
-        "\nScores are the best layer's, and read a little high; the headline's site, pool and "
-        "layer were chosen on training rows. Brackets are 95% intervals.",
-        style="dim",
-    )
+    console.print(f"\nBrackets are 95% intervals. {legend(records)}", style="dim")
+
+
+def legend(records: list[Record]) -> str:
+    """Of a table of best layers and headlines."""
+    said = ["The best layer was picked by cross-validation, whose score there reads a little high."]
+    if any(record.get("headline") is not None for record in records):
+        said.append(
+            "The headline is the whole run's, with site, pool and layer picked inside the training "
+            "folds."
+        )
+    if any(record.get("beats_baselines") is False for record in records):
+        said.append("! does not beat its baselines.")
+    return " ".join(said)

@@ -5,15 +5,14 @@ from typing import Any
 
 import pandas as pd
 
-from aqstore.analysis import items, row_items, saving
+from aqstore.analysis import caveats, items, row_items, saving
 from aqstore.analysis.findings import Analysis, Findings
 from aqstore.analysis.samples import Run
 from aqstore.analysis.sweeps import sweeps
 from aqstore.console import log, progress
-from aqstore.errors import AqstoreError
 from aqstore.probing.results import Results, open_results
 from aqstore.store.selection import Names
-from aqstore.workflows.reprobing import Reprobing
+from aqstore.workflows.reprobing import Reprobing, read_permutations, read_seeds
 from aqstore.workflows.word_traits import Traits
 
 IDS = (
@@ -43,13 +42,12 @@ def analyze(
     The arguments are the flags of `aqstore analyze`. `corpus` is anything that `extract` takes as
     a data set, and a loaded `model` comes with its `tokenizer`.
     """
-    if (permutations or 0) < 0 or (seeds or 0) < 0 or seeds == 1:
-        raise AqstoreError("--permutations takes 0 or more, and --seeds 0, or 2 or more.")
+    permutations = None if permutations is None else read_permutations(permutations)
+    reprobing = Reprobing(permutations, None if seeds is None else read_seeds(seeds))
     folder = saving.out_folder(out, "analysis") if out else None
     run = Run.of(results if isinstance(results, Results) else open_results(results))
     chosen = list(sweeps(run, target, site, pool, layer))
     traits = Traits(run, corpus, stability, model, tokenizer)
-    reprobing = Reprobing(permutations, seeds)
     graded = any(not sweep.sample.classes for sweep in chosen)
 
     findings = [Findings(sweep) for sweep in chosen]
@@ -84,11 +82,11 @@ def _gathered(run: Run, findings: list[Findings]) -> Analysis:
     tables: dict[str, list[pd.DataFrame]] = {}
     if run.trouble:
         remarks.append(
-            f"No layer was checked, and whatever needs the store is null: {run.trouble}."
+            f"Whatever needs the store is null, and blind layers go unnoticed: {run.trouble}."
         )
     for found in findings:
         records += sorted(found.records, key=lambda record: IDS.index(record["id"]))
-        remarks += found.remarks + found.sweep.sample.remarks
+        remarks += [*found.remarks, *caveats.of_run(found.sweep)]
         for name, table in found.tidy():
             tables.setdefault(name, []).append(table)
     if any(record["id"] == "H5" and record["value"] is not None for record in records):

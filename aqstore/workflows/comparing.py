@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from aqstore.analysis import items, likeness, saving
+from aqstore.analysis import caveats, items, likeness, saving
 from aqstore.analysis.findings import Analysis, Findings
 from aqstore.analysis.samples import Run
 from aqstore.analysis.sweeps import Record, Sweep, sweeps
@@ -49,7 +49,7 @@ def compare(
     """Line up probe runs in the order given, each target, site and pool at its best layer.
 
     There is a record for each of those and each run. `names` label the runs, and are by default
-    their folders' names.
+    the parts of their paths that tell them apart.
     """
     folder = saving.out_folder(out, "comparison") if out else None
     given = [results] if isinstance(results, str | PathLike | Results) else list(results)
@@ -71,7 +71,7 @@ def compare(
             found = _analysed(sweep)
             line = _line(name, found), likeness.protocol(sweep)
             lines.setdefault(tuple(sweep.key.values()), []).append(line)
-            said += [(name, remark) for remark in found.remarks + sweep.sample.remarks]
+            said += [(name, remark) for remark in (*found.remarks, *caveats.of_run(sweep))]
             for kind, table in found.tidy():
                 tables.setdefault(kind, []).append(table.assign(name=name))
     if not lines:
@@ -99,8 +99,11 @@ def _labels(runs: list[Results], given: Names | None) -> list[str]:
     if not runs:
         raise AqstoreError("Give the results folders to compare.")
     if given is None:
-        short = [run.path.name for run in runs]
-        labels = short if len(set(short)) == len(runs) else [str(run.path) for run in runs]
+        labels = [run.path.name for run in runs]
+        if len(set(labels)) < len(runs):  # as in a study, where the last folder is the data set
+            paths = [run.path.parts for run in runs]
+            shared = set(paths[0]).intersection(*paths)
+            labels = ["/".join(p for p in path if p not in shared) or path[-1] for path in paths]
     else:
         labels = [
             *map(str.strip, comma_parts(given) if isinstance(given, str) else map(str, given))

@@ -18,11 +18,22 @@ from aqstore.analysis.sweeps import Record, Sweep
 from aqstore.console import log
 from aqstore.errors import AqstoreError
 from aqstore.probing.folds import LEAVE_ONE_OUT
+from aqstore.probing.settings import MOST_PERMUTATIONS, MOST_SEED, read_count
 from aqstore.probing.splits import SPLIT
 
 PERMUTATIONS, SEEDS = 200, 5
 SIGNIFICANT = 0.05
 REPEATED = ("group", "alphas", "select", "folds", "probe", "c", "seed", "ignore_groups", "per_head")
+
+
+def read_permutations(given: int) -> int:
+    return read_count("--permutations", given, MOST_PERMUTATIONS)
+
+
+def read_seeds(given: int) -> int:
+    if (count := read_count("--seeds", given, MOST_SEED)) == 1:
+        raise AqstoreError("One seed has no spread. Give --seeds 0, or 2 or more.")
+    return count
 
 
 @dataclass
@@ -40,9 +51,10 @@ class Reprobing:
     def _permutation_test(self, found: Findings) -> None:
         sweep = found.sweep
         with found.item("H2", "p_corrected", sampled=False) as record:
-            count = sweep.run.results.run["settings"].get("permutations")
-            cells = sweep.cells
-            if not count:
+            settings, cells = sweep.run.results.run["settings"], sweep.cells
+            if not (count := settings.get("permutations")):
+                if settings.get("probe") == "mlp":
+                    raise Undefined("it refits linear probes, and so says nothing of an MLP")
                 count = _count(self.permutations, PERMUTATIONS, "--permutations", sweep.sample)
                 cells = sweep.cells_among(self._permuted(sweep.sample, count))
             tests = {cell: own for cell, own in cells.items() if own.get("p") is not None}

@@ -49,6 +49,8 @@ class Traits:
             with found.item("H6", f"rho_{name}{fit}{control}") as record:
                 found.table("words", (trait := traits[name]().rename(name)).to_frame())
                 record(**correlation(trait, errors[fit](), sample.tiers if control else None))
+        if "frequency" in found.tables.get("words", ()) and "language" not in self.run.columns:
+            found.remarks.append("The store has no `language`, so word frequencies are English.")
         with found.item("O", "r2") as record:
             lengths = _spelled(sample).str.len().rename("length")
             features = lengths.to_frame().join(found.tables["words"].filter([*traits]))

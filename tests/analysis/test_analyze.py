@@ -75,6 +75,8 @@ def test_the_quantities_are_those_of_a_plain_recomputation(results):
 
 def test_the_json_is_strict_and_nothing_else_is_written(results):
     before = contents("run", "run.zarr")
+    Path("saved").mkdir()
+    Path("saved/analysis.json.partial").touch()  # as a kill leaves it
     arguments = ["analyze", "run", "--permutations", "0", "--seeds", "0"]
     printed = CliRunner().invoke(main, [*arguments, "--json", "--out", "saved"]).stdout
     records = json.loads(printed, parse_constant=pytest.fail)
@@ -121,6 +123,7 @@ def test_a_changed_or_missing_store_gives_no_wrong_number(results, fate):
         if record["value"] is not None and record["id"] != "Failures":
             assert record["value"] == one(whole, record["id"], record["quantity"])["value"]
     assert one(left, "H7", "ratio")["value"] > 1
+    assert one(left, "H7", "ratio")["blind"] is None
     assert fate in left.remarks[0]
 
 
@@ -164,7 +167,9 @@ def test_matched_prompts_are_set_against_their_twins():
     assert table["twin"].tolist() == (np.arange(80) ^ 1).tolist()
     assert table["twin_gap"].tolist() == pytest.approx((chances[1::2] - chances[::2]).repeat(2))
     assert one(analysis, "Sensitivity", "twins_ordered")["value"] == pytest.approx(39 / 40)
-    assert set(analysis.tables["failures"]["text"][:2]) == {"[bold]prompt 6", "[bold]prompt 7"}
+    failures = analysis.tables["failures"]
+    assert set(failures["text"][:2]) == {"[bold]prompt 6", "[bold]prompt 7"}
+    assert (failures["truth"] != failures["prediction"]).all()
     assert "regressed target" in one(analysis, "H5", "ratio")["reason"]
     shown = CliRunner().invoke(main, ["analyze", "run", "--permutations", "0", "--seeds", "0"])
     assert "real read as unreal: [bold]prompt 6" in shown.stdout
@@ -195,7 +200,7 @@ def test_a_large_run_is_sampled_by_whole_words_and_says_so(results, monkeypatch)
     assert words.equals(whole["words"].set_index("word")["prediction"][words.index])
     assert one(analysis, "H5", "ratio").items() >= {"n": 40, "sampled": True}.items()
     assert analysis.tables["failures"].equals(whole["failures"])
-    assert "120 of 180 rows, from 40 of 60 words" in analysis.remarks[0]
+    assert "120 of 180 rows, from 40 of 60 words" in " ".join(analysis.remarks)
 
 
 def test_words_in_narrow_contexts_are_found_in_a_corpus(results):

@@ -77,7 +77,7 @@ def test_equal_spreads_remove_an_asymmetry_that_only_spread_made():
 
 def test_the_ratio_needs_five_tiers_that_differ():
     scores, tiers = graded(np.random.default_rng(0))
-    with pytest.raises(Undefined, match="tiers 0 to 4"):
+    with pytest.raises(Undefined, match="5 consecutive tiers"):
         Words.of(scores, scores, tiers.clip(0, 3))
     with pytest.raises(Undefined, match="do not separate"):
         outcome(Words.of(0 * scores, scores, tiers))

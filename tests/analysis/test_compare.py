@@ -86,3 +86,22 @@ def test_runs_tested_on_different_stores_are_not_ranked():
         runs.append(probed(name, WEAK, ROWS, test=test))
     for line in aqstore.compare(runs).records:
         assert line["unranked"] == "the runs differ in test sets or their stores"
+
+
+def test_runs_in_folders_of_one_name_are_called_by_what_differs():
+    runs = [probed(f"study/{model}/words", WEAK, ROWS) for model in ("bert", "gpt2")]
+    assert aqstore.compare(runs).frame["name"].tolist() == ["bert", "gpt2"]
+
+
+def test_a_grid_of_c_makes_the_selection_protocol_matter():
+    options = {"target": "tier", "c": "0.1,1", "layers": 2}
+    runs = [probed(own, WEAK, ROWS, select=own, **options) for own in ("nested", "same-folds")]
+    assert aqstore.compare(runs).records[0]["unranked"] == "the runs differ in selection protocol"
+
+
+def test_the_table_tells_which_run_was_tested_and_which_beats_no_baseline():
+    probed("tested", WEAK, ROWS, test="template_id=2")
+    probed("noise", layered(ROWS.assign(score=0), [1, 1]), ROWS, controls=True)
+    shown = CliRunner().invoke(main, ["compare", "tested", "noise"]).stdout
+    assert "Scored on template_id=2: tested." in shown
+    assert next(line.split()[0] for line in shown.splitlines() if " ! " in line) == "noise"

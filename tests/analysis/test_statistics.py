@@ -78,7 +78,7 @@ def test_a_jump_needs_consecutive_layers_and_a_clear_gain(random):
 
 def test_rounding_does_not_hide_equal_vectors_nor_an_offset_different_ones(random):
     def share(vectors, truth):
-        return geometry.confused_share(geometry.equal_pairs(vectors), truth)
+        return geometry.confused_share(geometry.equal_pairs(vectors, np.arange(len(truth))), truth)
 
     kinds, truth = np.arange(200) % 5, random.normal(size=200)
     few = random.normal(size=(5, 64))[kinds] * (1 + 1e-6 * random.normal(size=(200, 64)))
