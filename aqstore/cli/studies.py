@@ -32,28 +32,40 @@ def run(**options: Any) -> None:
 
 
 def _print_study(study: "Study") -> None:
-    """A line for each target and test set of each probe run, and the count of steps."""
+    """A line for each target, test set, site and pool of each probe run, and the steps' count."""
     from rich import box
     from rich.table import Table
 
-    from aqstore.cli.printing import terminal
+    from aqstore.analysis.caveats import same_folds
+    from aqstore.cli.analysis_tables import headline, legend
+    from aqstore.cli.printing import grouped, place, terminal
     from aqstore.console import printable
     from aqstore.probing.metrics import HEADINGS
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading in ("probe/model/data set", "target", "best layer", "headline"):
+    for heading in ("probe/model/data set", "target", "best (pool, layer)", "headline"):
         table.add_column(heading, overflow="fold")
+    shown = []
     for name, results in study.results.items():
-        for record in _best_records(results):
-            target = " on ".join(filter(None, [record["target"], record["test"]]))
-            best = f"{HEADINGS[record['metric']]} {record['value']:.3f} ({record['layer']})"
-            headline = "" if record.get("headline") is None else f"{record['headline']:.3f}"
-            headline += " !" * (record.get("beats_baselines") is False)
-            table.add_row(name, printable(f"{target}, {record['pool']}"), best, headline)
+        shown += (best := _best_records(results))
+        for (target, test), records in grouped(best, "target", "test").items():
+            biases = ["groups ignored"] * bool(results.run["settings"].get("ignore_groups"))
+            biases += ["same folds"] * same_folds(results, target)
+            several = len(grouped(records, "site")) > 1
+            scores = (
+                f"{HEADINGS[own['metric']]} {own['value']:.3f} "
+                f"({(own['site'] + ' ') * several}{own['pool']}, {place(own)})"
+                for own in records
+            )
+            table.add_row(
+                "\n".join([name, *(f"  with {bias}" for bias in biases)]),
+                printable(" on ".join(filter(None, [target, test]))),
+                "\n".join(map(printable, scores)),
+                "" if records[0].get("headline") is None else headline(records[0]),
+            )
     console = terminal()
     if table.rows:
-        console.print(table, "The best layer reads high. The headline's was chosen in training.")
-        console.print("! does not beat its baselines. `aqstore info FOLDER` prints a run in full.")
+        console.print(table, f"{legend(shown)} `aqstore info FOLDER` prints a run in full.")
     counts = Counter(step.status for step in study.steps)
     steps = ", ".join(f"{count} {status}" for status, count in counts.items())
     console.print(printable(f"Steps: {steps}. Study: {study.path}"), soft_wrap=True)

@@ -23,6 +23,10 @@ from aqstore.store.selection import (
     one_of,
     satisfying,
 )
+from aqstore.workflows.reprobing import read_permutations, read_seeds
+
+# The pools, sites, layers and targets of a store or run to come. No targets stands for any.
+Holdings = dict[str, tuple[Any, ...]]
 
 ANY_LAYER = range(10_000)  # how many there are is not known until the model is
 CHECKS: dict[str, Callable[[Any], object]] = {
@@ -40,8 +44,8 @@ CHECKS: dict[str, Callable[[Any], object]] = {
     "alphas": partial(settings.read_grid, "--alphas"),
     "c": partial(settings.read_grid, "--c"),
     "seed": partial(settings.read_count, "--seed", most=settings.MOST_SEED),
-    "seeds": partial(settings.read_count, "--seeds", most=settings.MOST_SEED),
-    "permutations": partial(settings.read_count, "--permutations", most=settings.MOST_PERMUTATIONS),
+    "seeds": read_seeds,
+    "permutations": read_permutations,
 }
 
 
@@ -79,14 +83,24 @@ def check_columns(key: str, options: Mapping[str, Any], rows: pd.DataFrame) -> N
             satisfying(rows, [c for c in wanted if rows[column_name(rows, c.column)].count()])
 
 
-def check_arrays(key: str, options: Mapping[str, Any], extracted: Options) -> None:
-    """That a step reads only what is to be stored."""
-    for option, stored in {"pool": extracted.pools, "site": extracted.sites}.items():
+def stored(extracted: Options) -> Holdings:
+    layers = choose_layers(extracted.layers, ANY_LAYER)
+    return {"pool": extracted.pools, "site": extracted.sites, "layers": layers, "target": ()}
+
+
+def taken(key: str, options: Mapping[str, Any], held: Holdings) -> Holdings:
+    """What a step takes of what the one before it holds, and so holds in turn."""
+    own = {}
+    for option in ("pool", "site", "target"):
+        given = names(options.get(option))
+        # Columns are found whatever their case.
+        own[option] = tuple(map(str.lower, given) if option == "target" else given) or held[option]
         with naming(f"{key}.{option}"):
-            for name in names(options.get(option)):
-                one_of(f"--{option}", name, stored)
-    if "layers" in options:
-        with naming(f"{key}.layers"):
-            choose_layers(options["layers"], choose_layers(extracted.layers, ANY_LAYER))
-    if options.get("per_head") and "heads" not in extracted.sites:
-        raise AqstoreError(f"{key}.per_head: the site `heads` is not extracted. Add it to `site`.")
+            for name in own[option] if held[option] else ():
+                one_of(f"--{option}", name, held[option])
+    option = "layer" if "layer" in options else "layers"
+    with naming(f"{key}.{option}"):
+        own["layers"] = choose_layers(options.get(option), held["layers"])
+    if options.get("per_head") and "heads" not in own["site"]:
+        raise AqstoreError(f"{key}.per_head: the site `heads` is left out. Add it to `site`.")
+    return own

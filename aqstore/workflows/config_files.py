@@ -38,6 +38,8 @@ def read_yaml(path: Path) -> Any:
         return yaml.load("".join(File(str(path), str(path.absolute())).blocks()), _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise AqstoreError(f"{path}{line}: {error.problem}.") from None
+        problem = ", ".join(filter(None, [error.context, error.problem]))
+        advice = " Indent with spaces." * ("'\\t'" in problem)
+        raise AqstoreError(f"{path}{line}: {problem}.{advice}") from None
     except (yaml.YAMLError, ValueError):
         raise AqstoreError(f"{path} is not YAML text. Save it as UTF-8.") from None

@@ -66,7 +66,7 @@ def _schema() -> TypeAdapter[Entry]:
         "merge": _optional("merge"),
         "probes": named(probe),
         "compare": named(comparison),
-        "out": str,
+        "out": Annotated[str, Field(min_length=1)] | None,
     }
     return TypeAdapter(_section(top))
 

@@ -19,7 +19,7 @@ from aqstore.store.places import local_path
 from aqstore.store.segment_writer import OtherRowsError
 from aqstore.store.writer import existing_manifest
 from aqstore.workflows.config_checks import naming
-from aqstore.workflows.config_inputs import Given, choose_datasets, choose_models, located
+from aqstore.workflows.config_inputs import Given, choose_datasets, choose_models
 from aqstore.workflows.config_keys import Entry, read_config
 from aqstore.workflows.ledger import Ledger, contents, keeping, stamp
 from aqstore.workflows.steps import Planner, Step
@@ -85,11 +85,12 @@ def run(
     fails, all that do not need it are taken before `UnfinishedError` is raised.
     """
     settings, base = read_config(path := Path(config).expanduser()), path.absolute().parent
-    if not out:
-        own = settings.get("out")
-        out = located("out", own, base) if own else Path("results", path.stem)
-    folder = local_path(out).absolute()
     with naming(str(path)):
+        with naming("out"):
+            own = settings.get("out")
+            usual = base / local_path(own) if own else Path("results", path.stem)
+            if (folder := (local_path(out) if out else usual).absolute()).is_file():
+                raise AqstoreError(f"{folder} is a file. Give a folder.")
         asked = [model] if isinstance(model, str | PathLike) else model or []
         models = choose_models(settings, base, asked)
         datasets = choose_datasets(settings, base, dataset, templates)
@@ -168,8 +169,9 @@ def _derive(step: Step, ledger: Ledger) -> bool:
     merged = step.command == "merge" and (step.folder / MANIFEST).exists()
     if same and made and (merged or made == entry["made"]):
         return False
-    if step.command != "validate" and (not same or entry["made"]):  # or else it resumes
-        why = "its files have changed" if same else "its options or inputs have changed"
+    resumes = step.command == "probe" and same and not entry["made"]
+    if step.command != "validate" and not resumes:
+        why = "it is unfinished or altered" if same else "its options or inputs have changed"
         ledger.set_aside(step.folder, why)
     ledger.note(step, now, finished=False)
     folders = [own.folder for own in step.inputs.values()]

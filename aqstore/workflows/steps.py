@@ -11,7 +11,14 @@ from aqstore.extraction.options import Options
 from aqstore.prompts import load_prompts
 from aqstore.store.manifest import TOKEN_POOL
 from aqstore.store.places import is_url
-from aqstore.workflows.config_checks import check_arrays, check_columns, is_condition, naming
+from aqstore.workflows.config_checks import (
+    Holdings,
+    check_columns,
+    is_condition,
+    naming,
+    stored,
+    taken,
+)
 from aqstore.workflows.config_inputs import with_paths
 from aqstore.workflows.config_keys import PROMPT_KEYS, Entry
 from aqstore.workflows.validating import COLUMNS
@@ -50,6 +57,7 @@ class Planner:
             raise AqstoreError(f"merge: it needs two data sets or more, none called {MERGED}.")
         self.runs: dict[str, dict[str, Step]] = {name: {} for name in config.get("probes", {})}
         self.rows: dict[str, pd.DataFrame] = {}
+        self.held: dict[Step, Holdings] = {}  # by each probe run
 
     def steps(self, models: dict[str, Entry]) -> Iterator[Step]:
         """Model by model, so that the first has its results before the last is fetched."""
@@ -115,16 +123,16 @@ class Planner:
                 options["test"] = [self._test(test, stores) for test in tests]
         for dataset in chosen:
             store, place = stores[dataset], Path(name, model, dataset)
-            check_arrays(key, options, store.extracted)
+            held = taken(key, options, stored(store.extracted))
             if store.rows is not None:
                 check_columns(key, options, store.rows)
             inputs = {dataset: store.step}
             step = Step("probe", self.out / "probes" / place, options, inputs, others)
-            self.runs[name][f"{model}/{dataset}"] = step
+            self.runs[name][f"{model}/{dataset}"], self.held[step] = step, held
             yield step
             if analysing is not None:
                 asked = _given(with_paths(analysing, self.base)) | _local_model(store.extracted)
-                check_arrays(f"{key}.analyze", asked, store.extracted)
+                taken(f"{key}.analyze", asked, held)
                 if "corpus" in asked:
                     with naming(f"{key}.analyze.corpus"):
                         load_prompts(asked["corpus"], limit=1)
@@ -152,6 +160,12 @@ class Planner:
         runs = {
             (own, *key.split("/")): step for own in probes for key, step in self.runs[own].items()
         }
+        held = [self.held[step] for step in runs.values()]
+        among = {
+            axis: tuple(dict.fromkeys(n for own in held for n in own[axis])) for axis in held[0]
+        }
+        unknown = {"target": ()} if not all(own["target"] for own in held) else {}
+        taken(f"compare.{name}", options, among | unknown)
         # A run is called by whatever sets it apart: its probe, its model or its data set.
         telling = [at for at in range(3) if len({key[at] for key in runs}) > 1] or [1]
         inputs = {"/".join(key[at] for at in telling): step for key, step in runs.items()}

@@ -175,3 +175,41 @@ def test_a_folder_in_use_is_left_alone():
     with pytest.raises(AqstoreError, match="is not a study's"):
         run()
     assert Path("out/study.json").read_text() == '{"mine": 1}'
+
+
+def test_the_summary_names_a_biased_protocol_and_gives_a_run_one_headline(command):
+    probes = """\
+  ridge: {target: score, folds: 3, select: same-folds}
+  split: {target: score, folds: 3, ignore_groups: true, controls: false}
+"""
+    config = CONFIG.replace("pool: mean", "pool: [mean, last]").partition("  ridge")[0] + probes
+    Path("home/study.yaml").write_text(config)
+    lines = command("run", "home/study.yaml").partition("probe/model")[2].splitlines()
+    headline = aqstore.open_results("results/study/probes/ridge/one/words").records[0]["headline"]
+    assert lines[2].split("(mean, ")[1].split()[1] == f"{headline:.3f}"
+    assert lines[3].split()[:3] == ["with", "same", "folds"]
+    assert lines[3].rstrip().endswith(")")
+    assert "with groups ignored" in lines[5]
+
+
+def test_a_merge_that_was_killed_as_it_ended_is_made_again(monkeypatch):
+    merge = aqstore.merge
+
+    def killed(stores, out):
+        merge(stores, out=out)
+        (out / "manifest.json").unlink()
+        raise KeyboardInterrupt
+
+    config = """
+    models: one
+    extract: {dataset: words.csv, templates: templates.txt, layers: 0}
+    datasets: {plain: , upper: {transform: upper}}
+    merge: true
+    """
+    run(config.replace("merge: true", ""))
+    with monkeypatch.context() as patch:
+        patch.setattr(aqstore, "merge", killed)
+        with pytest.raises(KeyboardInterrupt):
+            run(config)
+    assert run(config) == ["merge"]
+    assert len(aqstore.open("results/study/stores/one/merged.zarr")) == 80
