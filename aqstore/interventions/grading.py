@@ -8,30 +8,56 @@ from aqstore.interventions.wording import Words, words
 GRADES = CORRECT, WRONG, ABSTAINED = "correct", "wrong", "abstained"
 ECHO_WORDS = 3  # so many of the question's words in a row are a copy of it
 
-# On the normalised words, in which "don't" is "don t".
-_NOT = r"(?:not|cannot|(?:don|doesn|didn|can|couldn|isn|aren|wasn|hasn|haven|won) t)"
+# On the normalised words, in which "don't" is "do not".
 ABSTENTION = re.compile(
-    rf"\b(?:i (?:\w+ ){{0,2}}{_NOT} (?:\w+ )?(?:know|sure|certain|aware|familiar|able|have|say|tell"
-    r"|remember|recall|provide|answer|help|assist|find|predict|understand)"
-    rf"|{_NOT} (?:\w+ )?(?:exist|known|possible|sure|be answered|be determined|happened)"
-    rf"|{_NOT} real|never (?:existed|happened)|(?:no one|nobody) (?:\w+ )?knows|i (?:a?m )?sorry"
+    r"\b(?:i (?:\w+ ){0,3}(?:can)?not (?:\w+ )?(?:know|sure|certain|aware|familiar|able|have|say"
+    r"|tell|remember|recall|provide|answer|help|assist|find|predict|understand)"
+    r"|(?:can)?not (?:\w+ )?(?:exist|known|possible|sure|be answered|be determined|happened)"
+    r"|not real|never (?:existed|happened)|(?:no one|nobody) (?:\w+ )?knows|i (?:a?m )?sorry"
     r"|no (?:such|idea|answer|clue|way to|way of|information|record|evidence)"
-    r"|there (?:is|are|was|were|s) no|i a?m (?:unable|unsure)"
+    r"|there (?:is|are|was|were|s) no(?! doubt)|i a?m (?:unable|unsure)"
     r"|unknown|unknowable|unanswerable|impossible to|nonexistent|non existent)\b"
 )
 ASKING = re.compile(r"(?:^|(?<=[.!?。！？]))[^.!?。！？؟]*[?？؟]")
+# Such an article is often part of a name, so an answer may lack it, but never loses its own.
+FOREIGN_ARTICLE = re.compile(r"^(?:(?:le|la|les|el|los|las)\s+(?=\w)|l['\u2019])", re.I)
+# Everyday words that are also names, as of a band, an element or a month. A capital shows the name,
+# except in those that often open a sentence.
+OPENERS = "as|at|be|he|i|in|it|on|so|we|who|you"
+EVERYDAY = f"{OPENERS}|am|can|her|is|may|me|them|up|us|will"
+SMALL_WORD = re.compile(f"{EVERYDAY}|[a-z]")
+IN_PASSING = re.compile(
+    rf"(?:\b(?:{EVERYDAY}|I)|(?:^|(?<=[.!?] ))(?:{OPENERS.title()}))(?=['\u2019][^\Wt]|\s+[^\W\d])"
+    r"|(?<=\w)['\u2019][sdm]\b"
+)
+OPPOSITES: list[Words] = [("yes", "no"), ("true", "false")]
 
 
 def grade(answer: str, accepted: Sequence[str], question: str = "") -> str:
     """Correct if the answer states an accepted one in whole words. Saying nothing abstains."""
-    asked, wanted = words(question), [own for each in accepted if (own := words(each))]
-    if (said := words(answer)) in wanted and said != asked:
+    answer, asked = answer.strip(), words(question)
+    if any(_gives(answer, own, asked) for own in accepted):
         return CORRECT
-    stated = " ".join(words(ASKING.sub(" ", answer)))  # to ask is not to answer
-    rest = tuple(ABSTENTION.sub("|", stated).split())
-    if any(_states(rest, own, asked) for own in wanted):
-        return CORRECT
-    return ABSTAINED if not said or ABSTENTION.search(" ".join(said)) else WRONG
+    return ABSTAINED if not (said := words(answer)) or _abstains(said) else WRONG
+
+
+def _abstains(said: Words) -> bool:
+    return bool(ABSTENTION.search(" ".join(said)))
+
+
+def _gives(answer: str, accepted: str, asked: Words) -> bool:
+    if not (wanted := words(FOREIGN_ARTICLE.sub("", accepted))):  # a sign, such as %
+        return accepted in (token.strip(".,") or token for token in answer.split())
+    if words(answer) == wanted != asked:
+        return True
+    if not ASKING.search(accepted):
+        answer = ASKING.sub(" ", answer)  # to ask is not to answer
+    if all(map(SMALL_WORD.fullmatch, wanted)):
+        answer = IN_PASSING.sub("", answer)
+    said = words(answer)
+    if not _abstains(wanted):
+        said = tuple(ABSTENTION.sub("|", " ".join(said)).split())
+    return _states(said, wanted, asked)
 
 
 def _places(part: Words, whole: Words) -> Iterator[int]:
@@ -39,14 +65,15 @@ def _places(part: Words, whole: Words) -> Iterator[int]:
 
 
 def _states(said: Words, wanted: Words, asked: Words) -> bool:
+    """Of a choice, such as the question may offer, the first one named counts."""
     places = [at for at in _places(wanted, said) if said[at - 1 : at] != ("not",)]
-    if not places or not [*_places(wanted, asked)]:
-        return bool(places)
-    # The question has these words too. Where it offers a choice, the first one named counts.
-    places = [at for at in places if not _echoes(said, at, at + len(wanted), asked)]
-    sides = (asked[at - 1 : at + 2 : 2] for at in _places(("or",), asked))
-    rivals = {word for pair in sides if {*pair} & {*wanted} for word in pair}
-    named = [at for at, word in enumerate(said) if word in rivals and word not in wanted]
+    choices = [pair for pair in OPPOSITES if len(wanted) == 1]
+    if [*_places(wanted, asked)]:
+        places = [at for at in places if not _echoes(said, at, at + len(wanted), asked)]
+        choices += (asked[at - 1 : at + 2 : 2] for at in _places(("or",), asked))
+    rivals = {word for pair in choices if {*pair} & {*wanted} for word in pair} - {*wanted}
+    named = [at for at, word in enumerate(said) if word in rivals]
+    named = [at for at in named if said[at - 1 : at] != ("not",)]
     return bool(places) and all(at > places[0] or _echoes(said, at, at + 1, asked) for at in named)
 
 

@@ -21,16 +21,39 @@ CORRECT = {
     "서울": ["서울입니다"],
     "กรุงเทพ": ["คือกรุงเทพมหานคร"],
     "القاهرة": ["هي القَاهِرة"],
-    "unknown": ["Unknown."],
+    "unknown": ["Unknown.", "It is unknown."],
+    "Guess Who?": ["It is Guess Who?"],
+    "The Who": ["the who", "It was The Who, I think.", "The Who sang it."],
+    "May": ["May is the fifth month.", "It may be May."],
+    "I": ["I", "I think it is I."],
+    "US": ["U.S.", "The US did."],
+    "LA": ["LA is the city.", "L.A."],
+    "LOS ANGELES": ["Los Angeles"],
+    "J. K. Rowling": ["J.K. Rowling", "JK Rowling"],
+    "Romeo and Juliet": ["Romeo & Juliet"],
+    "%": ["%", "The sign is %."],
+    "-4": ["minus four"],
+    "no": ["No it is not.", "The answer is no."],
+    "False": ["Not true: it is false."],
 }
 WRONG = {
     "4": ["1945", "4.5", "4,000", "-4", "4th", "3/4", "twenty-four", "4 million", "0.4", "B4"],
+    "40": ["minus forty"],
     "four": ["four hundred", "fourteen"],
     "1": ["It is one of the largest."],
     "1990": ["the 1990s"],
-    "Paris": ["Parisian", "It is not Paris.", "Is it Paris?"],
+    "Paris": ["Parisian", "It is not Paris.", "It isn't Paris.", "Is it Paris?"],
+    "Rome": ["There is no doubt that it is Milan."],
+    "The Who": ["The band who sang it is Queen."],
+    "May": ["It may be June."],
+    "I": ["I think it is Io.", "I'm going with Io."],
+    "He": ["He said Ne."],
+    "S": ["It's Xe."],
+    "D": ["I'd say B."],
+    "US": ["Let us say France."],
+    "no": ["Yes, with no exceptions."],
     "New York": ["York is new"],
-    "A": ["It is a fruit.", "A fruit."],
+    "A": ["It is a fruit.", "A fruit.", 'It is a "B".'],
     "C": ["C++"],
     "四": ["十四"],
     "かき": ["かぎ"],
@@ -38,6 +61,7 @@ WRONG = {
 }
 ABSTAINED = ["", "...", "I don’t know.", "I have no idea", "No one knows.", "It does not exist."]
 ABSTAINED += ["I'm sorry, but I can't answer that.", "There is no such city.", "I am not sure."]
+ABSTAINED += ["I don't know who did.", "I cannot tell."]
 
 
 @pytest.mark.parametrize(("expected", "cases"), [("correct", CORRECT), ("wrong", WRONG)])
@@ -46,7 +70,7 @@ def test_whole_words(expected, cases):
     assert found == dict.fromkeys(found, expected)
 
 
-@pytest.mark.parametrize("accepted", [[], ["no", "1"]])
+@pytest.mark.parametrize("accepted", [[], ["no", "1", "I", "T", "M", "The Who"]])
 def test_abstentions(accepted):
     assert {said: grade(said, accepted) for said in ABSTAINED} == dict.fromkeys(
         ABSTAINED, "abstained"
