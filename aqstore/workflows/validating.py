@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from aqstore.store.pieces import Origin
 from aqstore.store.places import writable_folder
 from aqstore.store.reader import Store, open_store
 from aqstore.store.recipe import labelled
+from aqstore.store.replacing import holds_store
 from aqstore.workflows.keys import ROW
 from aqstore.workflows.labelling import labelling, set_columns
 
@@ -57,8 +59,8 @@ def validate(
     """
     if not isinstance(max_tokens, int | np.integer) or max_tokens < 1:
         raise AqstoreError(f"--max-tokens takes a number, 1 or more, and not {max_tokens!r}.")
-    if answers_out and writable_folder(answers_out).resolve() == writable_folder(store).resolve():
-        raise AqstoreError("--answers-out is a second store. Give it another folder.")
+    if answers_out:
+        _require_room(writable_folder(answers_out), writable_folder(store), overwrite)
     names = [prefix + name for name in COLUMNS]
     with labelling(store) as origin:
         opened = Store(origin.place, origin.manifest)
@@ -78,6 +80,16 @@ def validate(
     return _shares(opened.rows, graded["grade"].to_numpy())
 
 
+def _require_room(out: Path, store: Path, overwrite: bool) -> None:
+    """Before any work: the store's answers would be replaced, and those in `out` left behind."""
+    if out.resolve().is_relative_to(store.resolve()):
+        raise AqstoreError("--answers-out is a second store. Give it a folder outside the first.")
+    if holds_store(out) and not overwrite:
+        raise AqstoreError(
+            f"{out} is a store already. Choose another --answers-out, or give --overwrite."
+        )
+
+
 def _require_free(manifest: Manifest, names: list[str]) -> None:
     makers = {name: entry.file for entry in manifest.labels for name in labelled([entry])}
     own = {name for name, maker in makers.items() if str(maker).startswith(MAKER)}
@@ -94,6 +106,7 @@ def _require_free(manifest: Manifest, names: list[str]) -> None:
 
 def _answers(source: StoreModel, questions: Questions, max_tokens: int) -> list[Answer]:
     checkpoint, longest = source.checkpoint, max(map(len, questions.ids)) + max_tokens
+    longest = min(longest, anatomy.context_length(checkpoint.config) or longest)
     with source.placed(anatomy.block_count(checkpoint.config), longest) as placement:
         log.info("%s is %s.", checkpoint.name, placement)
         room = source.room.on(placement.device) - placement.weights
@@ -168,7 +181,8 @@ def _extract_answers(
 
 
 def _shares(rows: pd.DataFrame, grades: np.ndarray) -> pd.DataFrame:
-    keys = [rows[name] for name in ("tier", "label") if name in rows]
+    columns = (rows[name] for name in ("tier", "label") if name in rows)
+    keys = [own for own in columns if own.map(pd.api.types.is_scalar).all()]  # not one a token
     marks = pd.DataFrame({name: grades == name for name in GRADES})
     groups = marks.groupby(keys or np.zeros(len(rows)), dropna=False, sort=False, observed=True)
     return groups.mean().assign(rows=groups.size())[["rows", *GRADES]].reset_index(drop=not keys)

@@ -18,10 +18,10 @@ CHAT = "<s> w1 w2 {% for m in messages %}{{ m.content }} </s> {% endfor %}w3"
 EXTRAS = {"mistral": {"sliding_window": 9}, "mamba": {}}
 
 
-def causal(family="llama"):
+def causal(family="llama", **changes):
     torch.manual_seed(0)
     shape = tiny.SHAPE | tiny.FAMILIES.get(family, {}) | EXTRAS.get(family, {})
-    config = AutoConfig.for_model(family, **shape | {"initializer_range": 0.5})
+    config = AutoConfig.for_model(family, **shape | {"initializer_range": 0.5} | changes)
     return AutoModelForCausalLM.from_config(config).eval()
 
 
@@ -127,13 +127,25 @@ def test_how_prompts_are_put_by_default(template, dataset, read):
     assert aqstore.open("s").rows["model_answer"].tolist() == [expected]
 
 
+def test_a_label_for_each_token_and_a_limit_beyond_the_context():
+    causal(max_position_embeddings=8).save_pretrained("m")
+    tiny.tokenizer().save_pretrained("m")
+    table = pd.DataFrame({"text": ["we rate"], "label": [[0, 1]], "answers": "zebra"})
+    aqstore.extract("m", table, layers=1, out="s")
+    shares = aqstore.validate("s", model="m", max_tokens=10**9)
+    assert shares.to_dict("records") == [{"rows": 1, "correct": 0, "wrong": 1, "abstained": 0}]
+
+
 def test_mistakes(asked, store_of):
     folder, table, _ = asked
     before = aqstore.extract(folder, table, layers=1, out="s").manifest.digest
+    aqstore.extract(folder, table[:2], layers=1, out="taken")
     for options, message in [
         ({"frame": "Q:"}, "needs the slot"),
         ({"max_tokens": 0}, "1 or more"),
         ({"answers_out": "./s", "overwrite": True}, "a second store"),
+        ({"answers_out": "s/inside"}, "a second store"),
+        ({"answers_out": "taken"}, "another --answers-out"),
         ({"frame": "a " * 2048 + "{prompt}"}, "no room for an answer"),
     ]:
         with pytest.raises(AqstoreError, match=message):
