@@ -13,9 +13,11 @@ GRADES = ("correct", "wrong", "abstained")
 def print_predictions(records: list[Record]) -> None:
     """A table for each text, site and pool, with a line for each layer."""
     console = terminal()
-    for (text, site, pool), own in grouped(records, "text", "site", "pool").items():
+    tables = grouped(records, "text", "language", "site", "pool")
+    for (text, language, site, pool), own in tables.items():
         first = own[0]
         how = f"the mean over {first['prompts']} templates" if first["input"] == "word" else ""
+        how += f" in {language}" * (language is not None)
         title = f"The {first['input']} {text!r} from {site}, {pool} pool{how and ': '}{how}"
         console.print(titled(title))
         console.print(_layer_table(own))

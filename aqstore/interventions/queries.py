@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,22 +18,27 @@ from aqstore.store.manifest import CHAT_TEXT
 from aqstore.store.reader import Store
 from aqstore.store.templates import TEMPLATE_ID, WORD, fitting_templates, plain_cells
 
+LANGUAGE = "language"
+
 
 @dataclass(frozen=True)
 class Queries:
-    """`prompts` has equally many rows for each of the `texts` in turn."""
+    """A query is one of the `texts` in one of the `languages`, text by text."""
 
     texts: list[str]
     prompts: Prompts
     chat: bool
+    owners: np.ndarray  # each prompt's query
+    languages: Sequence[Any] = (None,)
 
     @property
     def kind(self) -> str:
         return "word" if self.prompts.templates else "prompt"
 
     @property
-    def each(self) -> int:
-        return len(self.prompts.rows) // len(self.texts)
+    def table(self) -> pd.DataFrame:
+        asked = pd.DataFrame([*product(self.texts, self.languages)], columns=["text", LANGUAGE])
+        return asked.assign(input=self.kind, prompts=np.bincount(self.owners))
 
 
 def read_queries(
@@ -42,12 +49,19 @@ def read_queries(
     if not given or not all(isinstance(text, str) and text.strip() for text in given):
         raise AqstoreError("Give one or more words or prompts to score, none of them empty.")
     chat = bool(store.manifest.recipe and store.manifest.recipe.chat)
-    if not prompt and (templates := _templates(store, trained)):
+    if not prompt and (wordings := _templates(store, trained)):
         if span is not None:
             raise AqstoreError("A word fills its templates' slots. --span goes with --prompt.")
         words = [*dict.fromkeys(text.strip() for text in given)]
+        templates, spoken = zip(*wordings, strict=True)
         rows = cross(pd.DataFrame({WORD: words}), templates, "the words")
-        return Queries(words, Prompts("", rows, "text", templates), chat)
+        languages = [*dict.fromkeys(spoken)]
+        owners = [
+            n * len(languages) + languages.index(own) for n in range(len(words)) for own in spoken
+        ]
+        return Queries(
+            words, Prompts("", rows, "text", templates), chat, np.array(owners), languages
+        )
     given = [*dict.fromkeys(given)]
     rows = pd.DataFrame({"text": given} | ({} if span is None else {"span": [span] * len(given)}))
     prompts = Prompts("", rows, "text")
@@ -56,22 +70,24 @@ def read_queries(
             raise AqstoreError("Score conversations and plain prompts in separate calls.")
         rows = pd.DataFrame({"text": as_json(rows["text"].rename_axis("text"), "The texts")})
         prompts = replace(prompts, rows=rows, is_chat=True)
-    return Queries(given, prompts, chat)
+    return Queries(given, prompts, chat, np.arange(len(given)))
 
 
-def _templates(store: Store, trained: np.ndarray) -> tuple[str, ...]:
-    """A probe of some templates, or of one language, knows nothing of the store's others."""
+def _templates(store: Store, trained: np.ndarray) -> list[tuple[str, Any]]:
+    """Each with its language. A probe of some templates knows nothing of the store's others."""
     if not {WORD, TEMPLATE_ID} <= {*store.manifest.columns}:
-        return ()
-    numbers = [cell for table in store.tables.each() for cell in plain_cells(table, TEMPLATE_ID)]
-    used = dict.fromkeys(
-        numbers[row] for row in np.unique(trained).tolist() if numbers[row] is not None
-    )
+        return []
+    cells = [
+        pair
+        for table in store.tables.each()
+        for pair in zip(plain_cells(table, TEMPLATE_ID), plain_cells(table, LANGUAGE), strict=True)
+    ]
+    used = dict.fromkeys(cells[row] for row in np.unique(trained) if cells[row][0] is not None)
     fitting = fitting_templates(store.tables.each, store.manifest.text_column)
-    found = [SLOT.join(fitting[number][0]) for number in used if fitting.get(number)]
+    found = [(SLOT.join(fitting[n][0]), language) for n, language in used if fitting.get(n)]
     if 0 < len(found) < len(used):
         log.warning(f"Left out {len(used) - len(found)} templates whose rows have no one wording.")
-    return tuple(dict.fromkeys(found))
+    return [*dict.fromkeys(found)]
 
 
 def pools_marked_spans(store: Store) -> bool:
@@ -84,7 +100,7 @@ def pools_marked_spans(store: Store) -> bool:
 
 
 def rows_like(store: Store, queries: Queries, read: Sequence[str]) -> list[np.ndarray]:
-    """For each text, the rows of the store that have it, in any case. The model `read` these."""
+    """For each query, the rows of the store that have it, in any case. The model `read` these."""
     if queries.kind == "word":
         column, wanted = WORD, queries.texts
     else:
@@ -94,7 +110,7 @@ def rows_like(store: Store, queries: Queries, read: Sequence[str]) -> list[np.nd
     for row, cell in enumerate(cells):
         if cell is not None and (key := _folded(str(cell))) in found:
             found[key].append(row)
-    return [np.array(found[_folded(text)], int) for text in wanted]
+    return [np.array(found[_folded(text)], int) for text in wanted for _ in queries.languages]
 
 
 def _folded(text: str) -> str:

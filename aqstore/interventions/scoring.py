@@ -40,8 +40,8 @@ def score(
     """A row for each text and each probe of the run: its `prediction`, `tier` and `confidence`.
 
     Where the store came from a lexicon, a text is a word, and its predictions are averaged over
-    the templates. With `prompt`, or in any other store, it is a whole prompt, of which the `word`
-    pool averages the `span`. A model that is not on the Hub must be given.
+    each language's templates. With `prompt`, or in any other store, it is a whole prompt, of which
+    the `word` pool averages the `span`. A model that is not on the Hub must be given.
     """
     run = results if isinstance(results, Results) else open_results(results)
     store = _store_of(run)
@@ -58,8 +58,7 @@ def score(
             values = _activations(runner, tokens)
     alike, binned = rows_like(store, queries, read.texts), _tiers_follow_scores(store)
     seen = {t: np.array([np.isin(own, rows).any() for own in alike]) for t, rows in trained.items()}
-    asked = pd.DataFrame({"text": queries.texts, "input": queries.kind, "prompts": queries.each})
-    parts = []
+    asked, parts = queries.table, []
     for cell, found in _predictions(run, arrays, values, queries):
         target, predicted = cell["target"], found["prediction"]
         if target == "tier" and "confidence" in found:
@@ -143,14 +142,14 @@ def _predictions(
             features = slice(None) if head is None else head_features(array, head)
             own = values[site, pool, layer][:, features]
             found = run.predict(own, layer, target, pool, site, head)
-            if queries.each > 1:
-                found = _averaged(found, queries.each, run.used(target)["classes"])
+            if len(queries.prompts.templates) > 1:
+                found = _averaged(found, queries.owners, run.used(target)["classes"])
             yield dict(zip(AXES, place, strict=True), best=best), found
 
 
-def _averaged(found: pd.DataFrame, each: int, classes: Sequence[Any]) -> pd.DataFrame:
+def _averaged(found: pd.DataFrame, owners: np.ndarray, classes: Sequence[Any]) -> pd.DataFrame:
     """Over each word's templates. Its class is the one of the highest mean probability."""
-    by_word = found.groupby(np.arange(len(found)) // each)
+    by_word = found.groupby(owners)
     if not classes:
         return by_word.agg(prediction=("prediction", "mean"), spread=("prediction", "std"))
     chances = by_word[[f"p({c})" for c in classes]].mean()

@@ -66,6 +66,23 @@ def test_words_go_through_the_templates_that_trained(made):
     }
 
 
+def test_the_templates_of_two_languages_are_not_averaged_together(made, printed):
+    folder, options = made[0], {"layers": 1, "pool": "last"}
+    for language, templates in (("en", TEMPLATES[:2]), ("fr", TEMPLATES[2:])):
+        words = LEXICON.assign(language=language)
+        aqstore.extract(folder, words, templates=templates, out=language, **options)
+    printed("merge", "en", "fr", "--group", "word", "--out", "both")
+    run = aqstore.probe("both", target="score", **QUICK)
+    found = aqstore.score(run, ["w3", "good"], model=folder)
+    assert found[["text", "language", "prompts", "in_sample"]].to_numpy().tolist() == [
+        [word, *own, word == "w3"] for word in ("w3", "good") for own in (("en", 2), ("fr", 1))
+    ]
+    values = last_states([t.replace("{word}", "good") for t in TEMPLATES], 1)
+    *english, french = run.predict(values, 1)["prediction"]
+    assert found["prediction"][2:].tolist() == pytest.approx([np.mean(english), french], abs=1e-4)
+    assert "2 templates in en" in printed("score", run.path, "w3", "--model", folder)
+
+
 def test_whole_prompts(made, said):
     folder, store, run = made
     texts = ["the work was w3 .", "a very w3 work", *tiny.sentences(8)[:4]]
