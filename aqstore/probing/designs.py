@@ -155,7 +155,9 @@ def design(split: Split, name: str, scheme: Scheme) -> Design:
         unlabelled=len(split.train) - len(train),
         by=None if tests else by(train),
     )
-    shuffles = [_shuffled(rows, scheme) for rows in tests or [training] if scheme.permutations]
+    shuffles = [
+        _shuffled(rows, assigned, scheme) for rows in tests or [training] if scheme.permutations
+    ]
     return Design(
         target, None if scheme.ignore_groups else scheme.group, assigned, training, tests, shuffles
     )
@@ -166,9 +168,11 @@ def _groups(store: Store, links: Sequence[str]) -> np.ndarray:
     return link_groups(keys if texts is None else [*keys, texts], len(store))
 
 
-def _shuffled(rows: RowSet, scheme: Scheme) -> np.ndarray:
-    # Within folds, as those may have been dealt by the true labels.
-    strata = np.zeros_like(rows.fold_of_row) if rows.pooled else rows.fold_of_row
+def _shuffled(rows: RowSet, folds: Folds, scheme: Scheme) -> np.ndarray:
+    # Folds that the true labels helped to deal must suit the shuffled ones as well.
+    by_labels = folds.kind == "stratified" or rows.task == "classify"
+    within = by_labels and not rows.pooled and rows.groups.max() >= folds.count
+    strata = rows.fold_of_row * within
     return shuffled(rows.truth, rows.groups, strata, scheme.permutations, scheme.seed or 0)
 
 

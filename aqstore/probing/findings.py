@@ -10,7 +10,7 @@ import numpy as np
 from aqstore.probing.asides import add_aside
 from aqstore.probing.cells import Cell
 from aqstore.probing.controls import baselines, headline
-from aqstore.probing.controls.permutations import p_values
+from aqstore.probing.controls.permutations import barely_shuffled, p_values
 from aqstore.probing.controls.shortcuts import shortcuts
 from aqstore.probing.controls.verdicts import (
     BASELINES,
@@ -74,6 +74,11 @@ def conclude(
             findings.add(entry, own, partial(writer.predictions, entry))
         if entry.shuffles:
             _add_p_values(entry, own)
+        if any(barely_shuffled(labels, bool(entry.target.classes)) for labels in entry.shuffles):
+            findings.remarks.append(
+                f"Shuffling within groups or folds leaves {entry.target.name} much as it was, so "
+                "a large p does not show that a layer knows nothing of it."
+            )
     records = [record for own in notes.values() for note in own for record in note.records]
     return writer.finish(
         records, asdict(findings) | {"remarks": [*dict.fromkeys(findings.remarks)]}

@@ -79,7 +79,9 @@ def assign_folds(
                 f"Leave-one-out takes up to {MOST_FOLDS:,} groups, and there are {len(sizes):,}. "
                 "Give --folds a number."
             )
-        folds = Folds(groups, len(sizes), "leave-one-out")
+        # Every fifth fold goes into one bundle, and in a periodic file those are one class.
+        order = np.random.default_rng(seed or 0).permutation(len(sizes))
+        folds = Folds(order[groups], len(sizes), "leave-one-out")
     else:
         folds = _k_folds(groups, sizes, target, count, bool(by), seed)
     if target.classes:

@@ -40,7 +40,7 @@ def test_p_values_are_those_of_refitting_ridge(store_of, monkeypatch, classes, s
     y = WORDS % 3 if classes else y
     results = aqstore.probe(store_of(x, label=y, word_id=WORDS), alphas=ALPHAS, permutations=15)
     folds = results.folds()["fold"].to_numpy()
-    labellings = shuffled(y, WORDS, folds, 15, 0).T
+    labellings = shuffled(y, WORDS, folds * bool(classes), 15, 0).T
     wide = (np.eye(3)[labellings] if classes else labellings[..., None]).astype(float)
 
     def statistics(layer, alpha):
@@ -82,6 +82,31 @@ def test_a_signal_within_matched_pairs_is_significant(store_of, folds):
     found = aqstore.probe(store, permutations=199, folds=folds).scores.groupby("layer").first()
     assert found["p"][0] > 0.05
     assert found["p_corrected"][1] == 1 / 200
+
+
+@pytest.mark.parametrize("groups", [5, 7])
+def test_few_groups_are_still_shuffled(store_of, groups):
+    random, group = np.random.default_rng(0), np.arange(140) % groups
+    y = group**2 + 0.0
+    store = store_of(y[:, None] + random.normal(size=(140, 2)), score=y, group=group)
+    assert aqstore.probe(store, permutations=199, alphas=1).records[0]["p"] < 0.05
+
+
+def test_leave_one_out_of_a_periodic_file_has_a_headline_and_a_small_p(store_of):
+    label = np.arange(50) % 5
+    x = np.eye(5)[label] + np.random.default_rng(0).normal(size=(2, 50, 5)) / 9
+    found = aqstore.probe(store_of(x, label=label), folds="loo", permutations=99).records[0]
+    assert (found["headline"], found["p"]) == (1, 0.01)
+
+
+@pytest.mark.parametrize("task", ["regress", "classify"])
+@pytest.mark.parametrize("alike", [True, False])
+def test_a_run_says_when_shuffles_barely_move_the_labels(store_of, task, alike):
+    group, place = np.divmod(np.arange(200), 20)
+    label = (group % 2) ^ (place < (1 if alike else 10))
+    store = store_of(np.eye(10)[group], label=label, group=group)
+    remarks = aqstore.probe(store, task=task, permutations=19, controls=False).remarks
+    assert any("leaves label much as it was" in remark for remark in remarks) == alike
 
 
 @pytest.mark.parametrize("task", ["regress", "classify"])

@@ -174,10 +174,11 @@ def test_many_folds_choose_their_penalty_on_five_bundles(store_of, monkeypatch):
     monkeypatch.setattr(ridge, "MOST_INNER_FOLDS", 10)
     x, y, groups = problem(2, 60, 30)
     results = aqstore.probe(store_of(x, score=y, group=groups), alphas=ALPHAS, folds="loo")
-    train = groups != 0
+    folds = results.folds()["fold"].to_numpy()
+    train = folds != 0
     total_error = metrics.make_scorer(lambda truth, guess: -((truth - guess) ** 2).sum())
     search = ridge_search(LeaveOneGroupOut(), scoring=total_error)
-    search.fit(x[train], y[train], groups=(groups[train] - 1) % 5)
+    search.fit(x[train], y[train], groups=(folds[train] - 1) % 5)
     found = results.predictions(0)["prediction"][~train]
     np.testing.assert_allclose(found, search.predict(x[~train]), atol=1e-4)
 

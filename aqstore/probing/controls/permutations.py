@@ -43,6 +43,14 @@ def shuffled(
     return labels
 
 
+def barely_shuffled(labels: np.ndarray, classifies: bool) -> bool:
+    """Whether shuffles move the labels under half as far as shuffling all the rows would."""
+    true, some = labels[0], labels[1:21]
+    if classifies:
+        return 2 * np.mean(some != true) < 1 - np.sum((np.bincount(true) / len(true)) ** 2)
+    return np.mean((some - true) ** 2) < true.var()
+
+
 @dataclass(frozen=True)
 class Null:
     """A target's `shuffled` labels, which ridge takes `batch` columns at a time."""
