@@ -110,10 +110,16 @@ def _controls(design: Design, chosen: list[Note | None], read: Read) -> Iterator
 def _limits(design: Design) -> Iterator[str]:
     if not _has_texts(design):
         yield "The rows have no texts, so there are no TF-IDF, bag-of-words or length baselines."
-    elif len(design.train.truth) > baselines.MOST_ROWS:
+        return
+    if len(design.train.truth) > baselines.MOST_ROWS:
         yield (
             f"The text baselines learnt from a sample of {baselines.MOST_ROWS:,} rows, and with "
             "all of them might do better."
+        )
+    if design.folds.count > baselines.MOST_FITS and not design.tests:
+        yield (
+            f"The text baselines held the folds out in {baselines.BUNDLES} bundles, and so learnt "
+            "from a few rows less than the probe."
         )
 
 

@@ -1,5 +1,7 @@
 """Baselines, intervals, the headline and what a run says of them."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,7 @@ from scipy.stats import spearmanr
 from sklearn import metrics as sk
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import LeaveOneGroupOut, cross_val_score
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
@@ -71,6 +73,25 @@ def test_baselines_of_many_rows_learn_from_a_sample_and_say_so(store_of, monkeyp
     results = aqstore.probe(store_of(NOISE, text=TEXTS, score=FROM_WORDS))
     assert record(results, "r2")["bow"] > 0.8
     assert any("a sample of 150 rows" in remark for remark in results.remarks)
+
+
+def test_words_keep_their_vowel_signs_and_accents():
+    words = ["किताब", "अच्छी", "كِتَاب", "cafe\u0301s", "好", "的", "!"]
+    assert re.findall(baselines.TOKEN, "किताब अच्छी كِتَاب cafe\u0301s好的!") == words
+
+
+def test_baselines_of_many_folds_hold_out_bundles(store_of):
+    results = aqstore.probe(store_of(NOISE, text=TEXTS, score=FROM_WORDS), folds="loo", alphas=1)
+    bundles = {"groups": results.folds()["fold"] % 10, "cv": LeaveOneGroupOut()}
+    model = make_pipeline(CountVectorizer(), Ridge())
+    expected = sk.r2_score(FROM_WORDS, cross_val_predict(model, TEXTS, FROM_WORDS, **bundles))
+    assert record(results, "r2")["bow"] == pytest.approx(expected, abs=2e-3)
+    assert any("in 10 bundles" in remark for remark in results.remarks)
+
+
+def test_many_small_classes_bring_no_warning(store_of, recwarn):
+    aqstore.probe(store_of(NOISE[:60], text=TEXTS[:60], label=GROUPS[:60].astype(str)))
+    assert not [str(each.message) for each in recwarn]
 
 
 def reference_score(name, truth, predicted):

@@ -1,5 +1,6 @@
 """Predictions from the prompts alone, on the probe's own folds."""
 
+import unicodedata
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
@@ -17,8 +18,12 @@ from aqstore.store.reader import Store
 TEXT_BASELINES = ("tfidf", "bow", "length")
 MOST_ROWS = 20_000  # that text baselines are trained on
 MOST_WEIGHTS = 500_000  # words × classes
+MOST_FITS, BUNDLES = 50, 10  # more folds than the first are held out in so many bundles
+CJK = r"\u3040-\u30ff\u3400-\u9fff"
+# Accents and vowel signs are no \w. From Thai on, scripts have no spaces, and are better cut there.
+SIGNS = "".join(c for c in map(chr, range(0xE00)) if unicodedata.category(c).startswith("M"))
 # A Chinese or Japanese character, a word of any other script, or a mark.
-TOKEN = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+|[^\w\s]"
+TOKEN = rf"[{CJK}]|[^\W{CJK}]+(?:[{SIGNS}]+[^\W{CJK}]*)*|[^\w\s]"
 TFIDF_C = 10  # its rows have length 1, and C = 1 would hold the weights too tightly
 UNSEEN = -30.0  # the log-probability of a class that a sample lacks
 
@@ -78,15 +83,17 @@ class TextBaselines:
         texts = chain.from_iterable(surface.texts(sample))
         counts = self.words.fit_transform(chain(["."], texts))[1:]  # so that there is a word
         lengths = np.concatenate([lengths for _, lengths in self._chunks(sample)])
+        self.bundles = BUNDLES if design.folds.count > MOST_FITS else design.folds.count
         self.fits = {}
-        for fold in np.unique(np.concatenate([rows.fold_of_row for rows in scored])).tolist():
-            kept = train.fold_of_row[places] != fold
+        for fold in np.unique(np.concatenate([self._folds(rows) for rows in scored])).tolist():
+            kept = self._folds(train)[places] != fold
             self.fits[fold] = self._fit(counts[kept], lengths[kept], train.truth[places][kept])
 
     def predict(self, rows: RowSet) -> dict[str, np.ndarray]:
         found, start = {name: _empty(self.target, len(rows.truth)) for name in TEXT_BASELINES}, 0
+        fold_of_row = self._folds(rows)
         for texts, lengths in self._chunks(rows.store):
-            counts, folds = self.words.transform(texts), rows.fold_of_row[start:][: len(texts)]
+            counts, folds = self.words.transform(texts), fold_of_row[start:][: len(texts)]
             for fold in np.unique(folds).tolist():
                 mine = np.flatnonzero(folds == fold)
                 for name, predict in self.fits[fold].items():
@@ -95,6 +102,9 @@ class TextBaselines:
                     )
             start += len(texts)
         return found
+
+    def _folds(self, rows: RowSet) -> np.ndarray:
+        return np.where(rows.fold_of_row < 0, -1, rows.fold_of_row % self.bundles)
 
     def _chunks(self, store: Store) -> Iterator[tuple[list[str], np.ndarray]]:
         """Texts, with their numbers of characters, words and tokens."""
@@ -124,7 +134,6 @@ class TextBaselines:
         }
 
     def _model(self, prepare: Predict, rows: Any, truth: np.ndarray, c: float = 1) -> Predict:
-        from sklearn.exceptions import ConvergenceWarning
         from sklearn.linear_model import LogisticRegression, Ridge
 
         if not np.ptp(truth):
@@ -132,7 +141,8 @@ class TextBaselines:
         if not self.target.classes:
             ridge = Ridge().fit(prepare(rows), truth)
             return lambda rows: ridge.predict(prepare(rows))
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        # That it stopped early, or that there are many classes, is no matter in a baseline.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
             model = LogisticRegression(C=c, max_iter=300).fit(prepare(rows), truth)
 
         def chances(rows: Any) -> np.ndarray:
