@@ -23,19 +23,23 @@ class Calibration:
     """A sample of a probe's out-of-fold predictions, and the factors fitted to it so far."""
 
     shares: np.ndarray
+    priors: np.ndarray | float  # what the probe gives each class when it has no evidence
     truth: np.ndarray
     chances: np.ndarray
     bundle: np.ndarray
     fitted: dict[int, float] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, predictions: pd.DataFrame, classes: Sequence[Any]) -> "Calibration":
+    def of(
+        cls, predictions: pd.DataFrame, classes: Sequence[Any], equal_priors: bool
+    ) -> "Calibration":
         rows = predictions[predictions["test"].isna()]
         truth = pd.Index(classes).get_indexer(pd.Index(rows["truth"]))
         kept = np.random.default_rng(0).permutation(len(rows))[:MOST_ROWS]
         sample, shares = rows.iloc[kept], np.bincount(truth) / len(truth)
         chances = sample[chance_columns(classes)].to_numpy()
-        return cls(shares, truth[kept], chances, sample["fold"].to_numpy() % BUNDLES)
+        priors = 1 / len(classes) if equal_priors else shares
+        return cls(shares, priors, truth[kept], chances, sample["fold"].to_numpy() % BUNDLES)
 
     def __call__(self, chances: np.ndarray, folds: np.ndarray) -> np.ndarray:
         """Probabilities (row, class) by the probes of these folds, which have no say in them."""
@@ -46,7 +50,7 @@ class Calibration:
         return self._scaled(factors[bundle, None] * self._evidence(chances))
 
     def _evidence(self, chances: np.ndarray) -> np.ndarray:
-        return np.log(np.maximum(chances, LEAST) / self.shares)
+        return np.log(np.maximum(chances, LEAST) / self.priors)
 
     def _scaled(self, evidence: np.ndarray) -> np.ndarray:
         odds = self.shares * np.exp(evidence - evidence.max(axis=1, keepdims=True))

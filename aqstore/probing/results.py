@@ -170,7 +170,8 @@ class Results:
     def _calibration(self, layer: int, target: str | None, *cell: Any) -> Calibration:
         if (key := (layer, target, *cell)) not in self._calibrations:
             held_out = self.predictions(layer, target, *cell)
-            self._calibrations[key] = Calibration.of(held_out, self.used(target)["classes"])
+            classes, kind = self.used(target)["classes"], self.run["settings"].get("probe")
+            self._calibrations[key] = Calibration.of(held_out, classes, kind == "means")
         return self._calibrations[key]
 
     def _read(self, pattern: str, **wanted: Any) -> bytes:
