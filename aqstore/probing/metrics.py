@@ -64,6 +64,11 @@ class Metric:
     without_a_class: str | None = None  # what becomes of it when a fold lacks a class
     lower_is_better: bool = False
 
+    @property
+    def by_class(self) -> bool:
+        """Whether each class counts alike, however few rows it has."""
+        return self.without_a_class is not None
+
 
 # A fold's own would flatter a probe that never finds the rare class which that fold lacks.
 BALANCED_ACCURACY = Metric(

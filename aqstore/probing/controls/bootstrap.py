@@ -49,6 +49,8 @@ class Draws:
         pooled: bool,
     ) -> np.ndarray:
         """`metrics.score` in each draw, or NaN. A fold counts for as much of it as was drawn."""
+        if metric.by_class and self._too_rare(truth):
+            return np.full(len(self.weights), np.nan)
         folds, pooled, _ = together(metric, truth, predicted, folds, pooled)
         totals, weights = np.zeros((2, len(self.weights)))
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -67,9 +69,18 @@ class Draws:
         units, moves = self.weights.shape[1], drawn[1:] - drawn[0]
         if value is None or units < FEWEST_GROUPS or np.isnan(moves).mean() > 0.5:
             return None, None
-        tail = ndtr(stdtrit(units - 1, (1 - LEVEL) / 2) * np.sqrt(units / (units - 1)))
+        sizes = np.bincount(self.unit).astype(float)
+        worth = max(sizes.sum() ** 2 / (sizes @ sizes), FEWEST_GROUPS)  # in groups of one size
+        tail = ndtr(stdtrit(worth - 1, (1 - LEVEL) / 2) * np.sqrt(worth / (worth - 1)))
         low, high = value + np.nanquantile(moves, [tail, 1 - tail])
         return float(low), float(high)
+
+    def _too_rare(self, truth: np.ndarray) -> bool:
+        """Whether a mean over classes rests on too few groups, by Welch's degrees of freedom."""
+        units = np.count_nonzero(self.table(truth), axis=0)
+        shares = 1 / units[units > 0]
+        freedom = shares.sum() ** 2 / np.sum(shares**2 / np.maximum(units[units > 0] - 1, 1))
+        return bool(freedom < FEWEST_GROUPS - 1)
 
     def table(self, codes: np.ndarray, values: np.ndarray | None = None) -> np.ndarray:
         """The rows' values, or their number, summed by (unit, code)."""
