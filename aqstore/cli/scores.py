@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from rich.cells import cell_len
 from rich.table import Table
 from rich.text import Text
 
@@ -12,10 +13,11 @@ from aqstore.probing.metrics import HEADINGS
 from aqstore.probing.results import Results
 from aqstore.store.selection import layer_ranges
 
-BASELINES = {"chance": "chance", "tfidf": "TF-IDF", "bow": "BoW", "length": "length"}
+BASELINES = {"constant": "constant", "tfidf": "TF-IDF", "bow": "BoW", "length": "length"}
 PROBES = {"means": ", by difference of means", "mlp": ", by an MLP"}
 SHOWN = {"r2", "accuracy", "auroc"}  # in the tables that have room for only some metrics
 MOST_HEADS = 12
+WIDTH = 80  # that a matrix is cut to
 
 Printed = Iterator[str | Text | Table]
 
@@ -31,13 +33,13 @@ def print_scores(results: Results, remarks: bool = False) -> None:
         mine = grouped(results.findings.get("controls", []), "target", "test").get((target, test))
         for part in _controls(mine, results) if mine else []:
             console.print(part)
-    console.print("", *_legend(results.records[0]), sep="\n")
+    console.print("", *_legend(results), sep="\n")
     for remark in results.remarks if remarks else []:
         console.print(printable(remark))
 
 
 def _interval(low: float | None, high: float | None) -> str:
-    return "" if low is None else f"{low:.2f} to {high:.2f}"
+    return "" if low is None else f"{low:z.2f} to {high:z.2f}"
 
 
 def _sweep(sweep: list[Record], settings: dict[str, Any], ranked_by: str) -> Printed:
@@ -66,8 +68,13 @@ def _sweep(sweep: list[Record], settings: dict[str, Any], ranked_by: str) -> Pri
         yield titled("The same, with groups and pairs kept together")
         shown = [[place(cell[0]), *(figure(own["grouped"]) for own in cell)] for cell in cells]
         yield table_of(["layer", *(HEADINGS[own["metric"]] for own in cells[0])], shown)
-    for record in sweep:
-        if record["best"] and record["metric"] in SHOWN and "transfer" in record:
+    best = [record for record in sweep if record["best"]]
+    if best and "by" in first and not settings["controls"]:
+        yield titled(f"Layer {place(best[0])}, by {settings['by']}")
+        shown = [[name, *(figure(own["by"][name]) for own in best)] for name in first["by"]]
+        yield table_of([settings["by"], *(HEADINGS[own["metric"]] for own in best)], shown)
+    for record in best:
+        if record["metric"] in SHOWN and "transfer" in record:
             yield from _transfer(record, settings["transfer"])
 
 
@@ -75,8 +82,15 @@ def _transfer(record: Record, column: str) -> Printed:
     matrix, heading = record["transfer"], HEADINGS[record["metric"]]
     yield titled(f"{heading} at layer {place(record)}, from each {column} to each")
     tests = [*dict.fromkeys([*matrix, *(test for row in matrix.values() for test in row)])]
-    lines = [[name, *(figure(row.get(test)) for test in tests)] for name, row in matrix.items()]
-    yield table_of(["trained on", *tests], lines)
+    figures = {test: [figure(row.get(test)) for row in matrix.values()] for test in tests}
+    widest = max(cell_len(text) for test in tests for text in (test, *figures[test]))
+    step = max(1, (WIDTH - max(map(cell_len, ["trained on", *matrix])) - 2) // (widest + 2))
+    for start in range(0, len(tests), step):
+        some = tests[start : start + step]
+        yield from [""] * bool(start)
+        yield table_of(
+            ["trained on", *some], zip(matrix, *map(figures.__getitem__, some), strict=True)
+        )
 
 
 def _layer_line(cell: list[Record]) -> Iterator[tuple[str, str]]:
@@ -96,45 +110,71 @@ def _layer_line(cell: list[Record]) -> Iterator[tuple[str, str]]:
 
 def _controls(controls: list[Record], results: Results) -> Printed:
     first, whole = controls[0], [own for own in controls if not own["by"]]
+    target, test = first["target"], first["test"]
     yield titled(
-        f"{first['target']}: the headline and its baselines"
-        + f", on {first['test']}" * bool(first["test"])
+        f"{target}: the headline and its baselines"
+        + f", on {test}" * bool(test)
+        + " (biased)" * _biased(results, target)
     )
     lines = [
         ["headline", *(figure(own["headline"]) for own in whole)],
         ["95% interval", *(_interval(own["headline_low"], own["headline_high"]) for own in whole)],
         *(
             [name, *(figure(own[key]) for own in whole)]
-            for key, name in BASELINES.items()
-            if any(own[key] is not None for own in whole)
+            for key, name in ({"chance": "chance"} | BASELINES).items()
+            if any(own.get(key) is not None for own in whole)
         ),
     ]
     yield table_of(["", *(HEADINGS[own["metric"]] for own in whole)], lines)
-    chosen = [own for own in results.findings["chosen"] if own["target"] == first["target"]]
-    places = []
-    for (site, pool), cells in grouped(chosen, "site", "pool").items():
-        layers = dict.fromkeys(map(place, sorted(cells, key=lambda cell: cell["layer"])))
-        places.append(f"{site}, {pool} pool, layer {', '.join(layers)}")
-    yield printable(f"Chosen inside the training folds: {'; '.join(places) or 'nothing'}.")
+    yield printable(f"Chosen inside the training folds: {_chosen(results, target, test)}.")
     for (metric,), levels in grouped((own for own in controls if own["by"]), "metric").items():
-        if metric in SHOWN or metric == "mae":
+        # Within a band of the target, R² is against next to no spread.
+        levels = [own for own in levels if not (metric == "r2" and own.get("band"))]
+        if metric in {*SHOWN, "mae"} and any(own["headline"] is not None for own in levels):
             yield titled(f"The headline's {HEADINGS[metric]} by {levels[0]['by']}")
             headings = [levels[0]["by"], "rows", "headline", "95% interval", *BASELINES.values()]
             yield table_of(headings, [list(_level_line(level)) for level in levels])
 
 
+def _biased(results: Results, target: str) -> bool:
+    """Whether the rows that the headline scores, or their twins, had a say in it."""
+    own = (record for record in results.records if record["target"] == target)
+    return results.run["settings"].get("ignore_groups", False) or any(
+        record["select"] == "same-folds" and not record["test"] for record in own
+    )
+
+
+def _chosen(results: Results, target: str, test: str | None) -> str:
+    """The cells of those folds whose probes predicted these rows."""
+    used = {own["name"]: own for own in results.used(target)["tests"]}.get(test)
+    by_folds = used["in_training_groups"] if used else True
+    by_final = used and used["rows"] > by_folds
+    chosen = [
+        own
+        for own in results.findings["chosen"]
+        if own["target"] == target and (by_final if own["fold"] < 0 else by_folds)
+    ]
+    places = []
+    for (site, pool), cells in grouped(chosen, "site", "pool").items():
+        layers = dict.fromkeys(map(place, sorted(cells, key=lambda cell: cell["layer"])))
+        places.append(f"{site}, {pool} pool, layer {', '.join(layers)}")
+    return "; ".join(places) or "nothing"
+
+
 def _level_line(control: Record) -> Iterator[str]:
     yield from (control["level"], f"{control['rows']:,}", figure(control["headline"]))
     yield _interval(control["headline_low"], control["headline_high"])
-    yield from (figure(control[key]) for key in BASELINES)
+    yield from (figure(control.get(key)) for key in BASELINES)
 
 
-def _legend(record: Record) -> Iterator[str]:
+def _legend(results: Results) -> Iterator[str]:
+    record = results.records[0]
+    fair = not any(_biased(results, own["target"]) for own in results.run["targets"])
     if record["test"]:
         yield "* best layer by cross-validation on the training rows."
     else:
         yield "* best layer; as a maximum, it reads a little high" + (
-            ", so report the headline." if "headline" in record else "."
+            ", so report the headline." if "headline" in record and fair else "."
         )
     if "ci_low" not in record and not record["test"]:
         yield "± is the SD over folds."

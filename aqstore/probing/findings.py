@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 
 from aqstore.probing.asides import add_aside
 from aqstore.probing.cells import Cell
@@ -14,9 +15,9 @@ from aqstore.probing.controls.permutations import barely_shuffled, p_values
 from aqstore.probing.controls.shortcuts import shortcuts
 from aqstore.probing.controls.verdicts import (
     BASELINES,
-    CONSTANT,
     HEADLINE,
     Control,
+    is_band,
     judge,
     verdicts,
 )
@@ -48,8 +49,13 @@ class Findings:
             if note
         )
         with blas_threads(1):  # on small products, NumPy's and SciPy's threads only fight
-            controls = list(_controls(design, chosen, read))
-            self.remarks.extend([*verdicts(controls), *_limits(design), *shortcuts(design)])
+            texts = baselines.TextBaselines(design) if _has_texts(design) else None
+            controls = []
+            for rows in design.scored:
+                probed = headline.predictions(rows, chosen, partial(read, rows))
+                controls += (judged := list(_controls(design, rows, probed, texts)))
+                self.remarks.extend(verdicts(judged))
+            self.remarks.extend([*_limits(design), *shortcuts(design)])
         self.controls.extend(controls)
         whole = {(own["test"], own["metric"]): own for own in controls if not own["by"]}
         for record in (record for note in notes for record in note.records):
@@ -89,22 +95,20 @@ def _has_texts(design: Design) -> bool:
     return all(rows.store.manifest.text_column for rows in (design.train, *design.tests))
 
 
-def _controls(design: Design, chosen: list[Note | None], read: Read) -> Iterator[Control]:
-    texts = baselines.TextBaselines(design) if _has_texts(design) else None
-    for rows in design.scored:
-        alike = [np.zeros(len(own.truth), np.int8) for own in (design.train, rows)]
-        others = {"chance": baselines.by_kind(design, rows, *alike)}
-        others |= texts.predict(rows) if texts else {}
-        probed = headline.predictions(rows, chosen, partial(read, rows))
-        for places, part in [(cast(np.ndarray, slice(None)), rows), *rows.parts]:
-            constant = baselines.guess(design.target, part.truth)
-            rivals = {name: predicted[places] for name, predicted in others.items()}
-            rivals[CONSTANT] = np.broadcast_to(constant, rivals["chance"].shape)
-            about = {"target": design.target.name, "test": rows.name, "by": None, "level": None}
-            if part is not rows and rows.by is not None:
-                about |= {"by": str(rows.by.name), "level": part.name}
-            for control in judge(part, None if probed is None else probed[places], rivals):
-                yield about | control
+def _controls(
+    design: Design, rows: RowSet, probed: np.ndarray | None, texts: baselines.TextBaselines | None
+) -> Iterator[Control]:
+    """Of one set of rows, and then of each of its parts."""
+    alike = [np.zeros(len(own.truth), np.int8) for own in (design.train, rows)]
+    others = {"chance": baselines.by_kind(design, rows, *alike)}
+    others |= texts.predict(rows) if texts else {}
+    about = {"target": design.target.name, "test": rows.name, "by": None, "level": None}
+    yield from (about | control for control in judge(rows, probed, others, band=False))
+    for places, part in rows.parts:
+        about |= {"by": str(cast(pd.Series, rows.by).name), "level": part.name}
+        rivals = {name: predicted[places] for name, predicted in others.items()}
+        own = None if probed is None else probed[places]
+        yield from (about | control for control in judge(part, own, rivals, is_band(part, rows)))
 
 
 def _limits(design: Design) -> Iterator[str]:

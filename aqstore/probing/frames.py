@@ -9,7 +9,7 @@ import pandas as pd
 Record = dict[str, Any]
 
 NUMBERS = re.compile(
-    r".*(value|_low|_high)|head|alpha|c|std|chance|tfidf|bow|length|headline|p|p_corrected"
+    r".*(value|_low|_high)|head|alpha|c|std|chance|constant|tfidf|bow|length|headline|p|p_corrected"
 )
 SCORE = ("target", "site", "pool", "layer", "head", "metric")
 

@@ -7,7 +7,7 @@ import tiny_models as tiny
 from click.testing import CliRunner
 from references import ALPHAS, assert_nested_ridge, logistic, value
 from scipy.optimize import minimize_scalar
-from scipy.special import softmax
+from scipy.special import expit, softmax
 from sklearn.linear_model import Ridge
 from sklearn.metrics import accuracy_score, log_loss, r2_score
 from sklearn.model_selection import GroupKFold, cross_val_score
@@ -50,6 +50,57 @@ def test_by_scores_each_values_held_out_predictions(store):
             assert dict(zip(found["level"], found[column], strict=True)) == pytest.approx(expected)
     assert any("not beat its baselines within language=fr" in line for line in results.remarks)
     assert "The headline's AUROC by language" in printed("info", results.path)
+
+
+def test_a_probe_is_not_judged_within_a_band_of_its_own_target(store_of):
+    tier = np.digitize(SCORE, np.quantile(SCORE, [0.25, 0.5, 0.75]))
+    score = tier + SCORE / 9
+    results = aqstore.probe(store_of(X / 4 + score[:, None], score=score, tier=tier), by="tier")
+    assert results.controls.dropna(subset="level")["beats_baselines"].isna().all()
+    shown = printed("info", results.path)
+    assert "does not beat" not in shown
+    assert "score varies little or not at all within tier=0, 1, 2, 3" in shown
+    assert [f"{name} by tier" in shown for name in ("R²", "MAE", "accuracy", "AUROC")] == [
+        0,
+        1,
+        1,
+        0,
+    ]
+
+
+def test_many_values_that_fall_short_share_a_sentence(store_of):
+    results = aqstore.probe(store_of(0 * X, score=SCORE, part=np.arange(180) % 10), by="part")
+    (said,) = [remark for remark in results.remarks if "within" in remark]
+    assert "in R² within 10 of the 10 values of part" in said
+
+
+def test_by_is_shown_without_controls(store):
+    results = aqstore.probe(store, target="score", by="language", controls=False)
+    assert f"fr {results.records[0]['by']['fr']:.3f}" in printed("info", results.path)
+
+
+def test_a_wide_transfer_matrix_breaks_no_name_or_number(store_of):
+    names = [f"language_{n}" for n in range(9)]
+    results = aqstore.probe(store_of(X, score=SCORE, part=names * 20), transfer="part", alphas=1)
+    words = printed("info", results.path).split()
+    assert {*names, *(f"{v:.3f}" for v in results.transfer.query("metric == 'r2'")["value"])} <= {
+        *words
+    }
+
+
+@pytest.mark.parametrize("options", [{"select": "same-folds"}, {"ignore_groups": True}, {}])
+def test_a_biased_headline_is_marked_and_not_recommended(store, options):
+    shown = printed("info", aqstore.probe(store, target="score", **options).path)
+    assert ("report the headline" in shown) == (not options)
+    assert ("its baselines (biased)" in shown) == bool(options)
+
+
+def test_only_the_layers_that_made_the_headline_are_named(store_of):
+    x = X + np.random.default_rng(1).normal(size=(8, *X.shape)) / 9
+    results = aqstore.probe(store_of(x, score=SCORE, split=np.where(KIND, "train", "test")))
+    *others, final = [own["layer"] for own in results.findings["chosen"]]
+    assert set(others) - {final}
+    assert f"pool, layer {final}." in printed("info", results.path)
 
 
 def test_transfer_trains_on_one_value_and_holds_out_each_tested_group(store):
@@ -160,6 +211,15 @@ def test_calibration_is_temperature_scaling_on_other_folds(store_of):
     new = RANDOM.normal(size=(20, 120))
     expected = scaled(logistic().fit(x, label).predict_proba(new), best(slice(None)))
     np.testing.assert_allclose(results.predict(new, 0)[names], expected, atol=0.01)
+
+
+def test_a_difference_of_means_is_calibrated_to_uneven_classes(store_of):
+    random = np.random.default_rng(0)
+    label = random.random(3000) < 0.1
+    x = random.normal(size=3000) + 2 * label
+    results = aqstore.probe(store_of(x[:, None], label=label), probe="means", controls=False)
+    true = expit(2 * x - 2 + np.log(1 / 9))
+    np.testing.assert_allclose(results.predictions(0, calibrated=True)["p(True)"], true, atol=0.08)
 
 
 @pytest.mark.parametrize(

@@ -162,6 +162,26 @@ def test_intervals_cover_the_truth_when_rows_of_a_group_are_alike(count):
     assert 0.91 < np.mean(covered) < 0.98
 
 
+def test_intervals_cover_the_truth_when_a_few_groups_have_most_rows():
+    groups, random = np.repeat(np.arange(40), [60] * 5 + [2] * 35), np.random.default_rng(2)
+    draws, covered = Draws.of(groups, np.zeros(len(groups))), []
+    for _ in range(300):
+        errors = 5 + random.normal(size=40)[groups]
+        drawn = draws.scores(METRIC["mae"], errors, 0 * errors, [np.arange(len(groups))], True)
+        low, high = draws.interval(drawn[0], drawn)
+        covered.append(low < 5 < high)
+    assert np.mean(covered) > 0.92
+
+
+@pytest.mark.parametrize(("rare", "judged"), [(2, False), (3, False), (5, True)])
+def test_a_class_of_a_few_groups_gives_auroc_no_interval(store_of, rare, judged):
+    results = aqstore.probe(store_of(NOISE, label=np.arange(ROWS) < rare))
+    assert record(results, "accuracy")["ci_low"] is not None
+    for field in ("ci_low", "headline_low", "beats_baselines"):
+        assert (record(results, "auroc")[field] is not None) == judged
+    assert any("cannot be judged" in remark for remark in results.remarks) != judged
+
+
 def test_the_headline_is_a_nested_search_over_layers(store_of):
     y = NOISE[:, 0] + np.random.default_rng(4).normal(size=ROWS)
     layers = (NOISE + np.random.default_rng(3).normal(size=(6, *NOISE.shape)) / 5).astype(
@@ -230,6 +250,14 @@ def test_the_verdict_is_said_in_words(store_of, said, features, target, verdict)
     assert record(results, "r2")["beats_baselines"] == verdict.startswith("beats")
     assert record(results, "mae")["beats_baselines"] == verdict.startswith("beats")
     assert aqstore.open_results(results.path).remarks == results.remarks
+
+
+def test_mae_must_beat_guessing_the_median(store_of):
+    y = np.where(np.arange(ROWS) % 7, 0.0, 10.0) + NOISE[:, 1] / 100
+    controls = aqstore.probe(store_of(NOISE, score=y), folds="loo", alphas=1).controls
+    found = controls.set_index("metric")["constant"]
+    assert found["mae"] == pytest.approx(np.abs(y - np.median(y)).mean())
+    assert found["r2"] == pytest.approx(0)
 
 
 def test_no_controls_leaves_only_the_scores(store_of):

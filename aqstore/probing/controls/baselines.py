@@ -30,11 +30,6 @@ UNSEEN = -30.0  # the log-probability of a class that a sample lacks
 Predict = Callable[[Any], np.ndarray]
 
 
-def guess(target: Target, truth: np.ndarray) -> np.ndarray:
-    """The best prediction (1,) or (1, class) for rows that cannot be told apart."""
-    return _by_kind(target, truth, np.zeros(len(truth), int), 1)
-
-
 def by_kind(design: Design, rows: RowSet, trained: np.ndarray, kinds: np.ndarray) -> np.ndarray:
     """For `rows` of these `kinds`, the mean or class shares of the training rows of that kind.
 
@@ -137,7 +132,7 @@ class TextBaselines:
         from sklearn.linear_model import LogisticRegression, Ridge
 
         if not np.ptp(truth):
-            return lambda _: guess(self.target, truth)
+            return lambda _: _by_kind(self.target, truth, np.zeros(len(truth), int), 1)
         if not self.target.classes:
             ridge = Ridge().fit(prepare(rows), truth)
             return lambda rows: ridge.predict(prepare(rows))
