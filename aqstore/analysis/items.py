@@ -80,8 +80,13 @@ def negativity(found: Findings) -> None:
     sweep, sample = found.sweep, found.sweep.sample
     ratio(found)
     languages = sample.rows["language"].unique() if sample.has_words else []
-    for language in languages if len(languages) > 1 and not sample.classes else ():
-        ratio(found, language)
+    if len(languages) > 1:
+        for language in languages:
+            ratio(found, language)
+        found.remarks.append(
+            "A word and its translations count as independent, so p-values over all languages, "
+            "such as H5's, read low. N takes each language alone."
+        )
     with found.item("H5", "ratio_equalised") as record:
         graded = sweep.graded(_predictions(found))
         test = asymmetry.against_null(*asymmetry.ratio_and_null(graded, equalise=True))

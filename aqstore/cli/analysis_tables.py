@@ -136,8 +136,8 @@ COLUMNS: list[tuple[str, str, Callable[[Record], str]]] = [
     ("rank", "rank", lambda r: str(r["rank"])),
     ("layer", "layer", lambda r: place(r).replace(" ", "\n", 1)),
     ("value", "", lambda r: _interval(r, "value", "ci_low", "ci_high")),
-    ("auroc", "AUROC", lambda r: _interval(r, "auroc", "auroc_low", "auroc_high")),
     ("headline", "headline", headline),
+    ("auroc", "AUROC", lambda r: _interval(r, "auroc", "auroc_low", "auroc_high")),
     (
         "h5_relative",
         "H5 ÷ null",

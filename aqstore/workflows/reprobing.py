@@ -65,6 +65,11 @@ class Reprobing:
             record(own["p"], "p", **about)
             passed = sum(test["p_corrected"] < SIGNIFICANT for test in tests.values())
             record(passed, "significant", layer=None, head=None, n=len(tests), **about)
+            if sweep.sample.every.groupby("group")["truth"].nunique().max() > 1:
+                found.remarks.append(
+                    f"Where {sweep.sample.target} varies in a group, H2 permutes it within the "
+                    "group, and so tests only whether the probe tells that group's rows apart."
+                )
             if sweep.head is None:
                 table = pd.DataFrame(tests.values()).set_index("layer")[["p", "p_corrected"]]
                 found.table("layers", table.add_prefix("score_"))

@@ -151,6 +151,7 @@ def test_an_asymmetry_is_found_in_the_one_language_that_has_it():
     assert one(analysis, "N", "ratio", language="fr")["p"] < 0.01
     assert one(analysis, "N", "ratio", language="en")["p"] > 0.05
     assert one(analysis, "H5", "ratio")["n"] == 400
+    assert "translations count as independent" in " ".join(analysis.remarks)
 
 
 def test_matched_prompts_are_set_against_their_twins():

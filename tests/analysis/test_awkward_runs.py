@@ -37,7 +37,8 @@ def test_several_ratings_of_each_prompt_blind_no_layer():
     rows = pd.concat([ROWS, ROWS.assign(score=ROWS["score"] + 0.01)])
     values = np.tile(VALUES, (1, 2, 1))
     values[0] = values[0, rows["template_id"]]
-    analysis = analysed("run", rows, values)
+    analysis = analysed("run", rows, values, permutations=9)
+    assert "H2 permutes it within the group" in " ".join(analysis.remarks)
     assert one(analysis, "Flag", "blind_layer")["layer"] == 0
     assert one(analysis, "H5", "ratio")["value"] > 1
 
