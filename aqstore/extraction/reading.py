@@ -131,7 +131,7 @@ class Reader:
             refuse(
                 np.flatnonzero(tokens.lengths > limit),
                 f"the prompt is longer than the model's context of {limit} tokens. Shorten it, or "
-                "say which end to cut with --truncate left or --truncate right",
+                "extract with --truncate left or --truncate right",
             )
         for pool in self.pools:
             empty = empty_rows(pool, tokens)

@@ -1,5 +1,6 @@
 """New words and prompts, put as a store's own rows were."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -48,6 +49,8 @@ def read_queries(
     given = [texts] if isinstance(texts, str) else list(texts)
     if not given or not all(isinstance(text, str) and text.strip() for text in given):
         raise AqstoreError("Give one or more words or prompts to score, none of them empty.")
+    if broken := [text for text in given if re.search("[\ud800-\udfff]", text)]:
+        raise AqstoreError(f"{broken[0]!a:.60} is not UTF-8. Set the terminal to that encoding.")
     chat = bool(store.manifest.recipe and store.manifest.recipe.chat)
     if not prompt and (wordings := _templates(store, trained)):
         if span is not None:

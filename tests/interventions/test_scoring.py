@@ -139,6 +139,8 @@ def test_a_changed_store_or_another_model_gives_no_numbers(made):
         aqstore.score(run, "a", model=tiny.model(seed=1), tokenizer=tiny.tokenizer())
     with pytest.raises(AqstoreError, match="none of them empty"):
         aqstore.score(run, ["a", " "], model=folder)
+    with pytest.raises(AqstoreError, match="not UTF-8"):
+        aqstore.score(run, b"caf\xe9".decode(errors="surrogateescape"), model=folder)
     options = {"templates": TEMPLATES, "layers": 1, "pool": "last", "out": "s"}
     run = aqstore.probe(aqstore.extract(folder, LEXICON, **options), target="score", **QUICK)
     aqstore.extract(other := tiny.saved("other", seed=1), LEXICON, overwrite=True, **options)
