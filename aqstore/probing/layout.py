@@ -29,9 +29,8 @@ def designs_for(
     others: list[Design] = []
     for name in targets:
         designs.append(own := design(split, name, scheme))
-        for rows in own.scored:
-            if scheme.by and rows.by is not None:
-                require_levels("--by", rows.store, scheme.by)
+        if scheme.by:
+            _require_by(own, scheme.by)
         if scheme.ignore_groups and controls:
             others += asides.with_groups(split, own, scheme)
         if transfer and transfer != name:
@@ -43,6 +42,13 @@ def designs_for(
             "--transfer or --target."
         )
     return designs + others
+
+
+def _require_by(own: Design, column: str) -> None:
+    if not (having := [rows for rows in own.scored if rows.by is not None]):
+        raise AqstoreError(f"No test set has the column '{column}'. Choose another --by.")
+    for rows in having:
+        require_levels("--by", rows.store, column)
 
 
 def lay_out(

@@ -74,6 +74,11 @@ def test_many_values_that_fall_short_share_a_sentence(store_of):
     assert "in R² within 10 of the 10 values of part" in said
 
 
+def test_by_needs_its_column_in_a_test_set(store, store_of):
+    with pytest.raises(AqstoreError, match="No test set has the column 'language'"):
+        aqstore.probe(store, target="score", test=store_of(X, score=SCORE), by="language")
+
+
 def test_by_is_shown_without_controls(store):
     results = aqstore.probe(store, target="score", by="language", controls=False)
     assert f"fr {results.records[0]['by']['fr']:.3f}" in printed("info", results.path)
@@ -209,7 +214,7 @@ def test_calibration_is_temperature_scaling_on_other_folds(store_of):
     )
     assert log_loss(label, found) < log_loss(label, raw[names]) - 0.3
     new = RANDOM.normal(size=(20, 120))
-    expected = scaled(logistic().fit(x, label).predict_proba(new), best(slice(None)))
+    expected = scaled(logistic().fit(x.astype(float), label).predict_proba(new), best(slice(None)))
     np.testing.assert_allclose(results.predict(new, 0)[names], expected, atol=0.01)
 
 

@@ -252,6 +252,12 @@ def test_the_verdict_is_said_in_words(store_of, said, features, target, verdict)
     assert aqstore.open_results(results.path).remarks == results.remarks
 
 
+def test_a_baseline_that_only_equals_a_constant_guess_is_not_named(store_of):
+    store = store_of(NOISE, text=[f"only{n}" for n in range(ROWS)], label=np.arange(ROWS) % 8 == 0)
+    found = aqstore.probe(store).controls.iloc[0]
+    assert (found["bow"], found["rival"]) == (found["constant"], "constant")
+
+
 def test_mae_must_beat_guessing_the_median(store_of):
     y = np.where(np.arange(ROWS) % 7, 0.0, 10.0) + NOISE[:, 1] / 100
     controls = aqstore.probe(store_of(NOISE, score=y), folds="loo", alphas=1).controls

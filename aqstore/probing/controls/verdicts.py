@@ -64,8 +64,9 @@ def judge(
                     low, high = rows.draws.interval(gain, sign * (drawn - theirs))
                     if low is not None:
                         contests.append((low > 0, gain, name, other, low, high))
-            if contests:  # the strongest rival that is unbeaten, or else the strongest of all
-                beats, _, name, other, low, high = min(contests)
+            # The strongest unbeaten rival, or else the strongest of all. Of equals, the plainest.
+            if contests:
+                beats, _, name, other, low, high = min(contests, key=lambda each: each[:2])
                 control |= {"beats_baselines": beats, "rival": name, "rival_value": other}
                 control |= {"gain_low": low, "gain_high": high}
         yield control
