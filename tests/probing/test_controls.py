@@ -150,6 +150,12 @@ def test_bundled_groups_and_ranks_give_the_same_interval(name, monkeypatch):
     assert np.ptp(interval()) == pytest.approx(np.ptp(exact), rel=0.15)
 
 
+def test_an_interval_ends_at_a_perfect_score():
+    truth, rows = (np.arange(3000) % 100 == 0).astype(int), np.arange(3000)
+    draws, predicted = Draws.of(rows, 0 * rows), np.column_stack([0 * rows, truth + rows / 3000])
+    assert draws.interval(1, draws.scores(METRIC["auroc"], truth, predicted, [rows], True))[1] == 1
+
+
 @pytest.mark.parametrize("count", [8, 60])
 def test_intervals_cover_the_truth_when_rows_of_a_group_are_alike(count):
     groups, random, covered = np.arange(count * 10) // 10, np.random.default_rng(2), []

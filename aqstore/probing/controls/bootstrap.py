@@ -73,7 +73,8 @@ class Draws:
         worth = max(sizes.sum() ** 2 / (sizes @ sizes), FEWEST_GROUPS)  # in groups of one size
         tail = ndtr(stdtrit(worth - 1, (1 - LEVEL) / 2) * np.sqrt(worth / (worth - 1)))
         low, high = value + np.nanquantile(moves, [tail, 1 - tail])
-        return float(low), float(high)
+        # Where near ties count as ties, the draws start a little below a perfect score.
+        return float(low), float(min(high, max(1, np.nanmax(drawn))))
 
     def _too_rare(self, truth: np.ndarray) -> bool:
         """Whether a mean over classes rests on too few groups, by Welch's degrees of freedom."""
