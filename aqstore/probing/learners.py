@@ -15,8 +15,6 @@ from aqstore.probing.mlp import fit_mlp
 from aqstore.probing.probes import Fitted
 from aqstore.probing.ridge import fit_ridge
 
-__all__ = ["Fitted", "fit"]
-
 
 def fit(
     features: Features, folds: Folds, classifies: Sequence[bool], learner: Learner, method: Method

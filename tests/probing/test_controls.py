@@ -287,9 +287,7 @@ def extracted(ends, **columns):
 
 
 ODD = np.arange(120) % 2
-
-
-@pytest.mark.parametrize(
+each_ending = pytest.mark.parametrize(
     ("ends", "count", "last"),
     [
         (["good", "very good"], True, False),
@@ -297,20 +295,16 @@ ODD = np.arange(120) % 2
         (["good"] * 2, False, False),
     ],
 )
+
+
+@each_ending
 def test_a_run_says_when_token_count_or_the_last_token_gives_the_label(said, ends, count, last):
     aqstore.probe(extracted(np.array(ends)[ODD], label=ODD))
     assert ("Token count alone predicts label" in said()) == count
     assert ("The last token alone predicts label" in said()) == last
 
 
-@pytest.mark.parametrize(
-    ("ends", "count", "last"),
-    [
-        (["good", "very good"], True, False),
-        (["good", "bad"], False, True),
-        (["good"] * 2, False, False),
-    ],
-)
+@each_ending
 def test_a_run_says_when_a_test_set_differs_in_them(said, ends, count, last):
     split = np.array(["train", "test"])[ODD]
     aqstore.probe(extracted(np.array(ends)[ODD], label=np.arange(120) // 2 % 2, split=split))

@@ -79,13 +79,12 @@ def test_many_means_give_the_odds_of_the_gaussians_that_made_them(store_of):
     np.testing.assert_allclose(np.exp(outputs(probe, x)), expected, atol=0.05)
 
 
-def test_merits_of_means_are_the_inner_accuracy(store_of):
+def test_merits_of_means_are_the_inner_balanced_accuracy(store_of):
     merits = fitted(store_of, X, CODES, FIVE, kind="means", ranked=True).merits
     train = FIVE.of_row != 2
     given = X[train], CODES[train]
-    inner = cross_val_score(
-        scaled(NearestCentroid()), *given, groups=FIVE.of_row[train], cv=LeaveOneGroupOut()
-    )
+    folds = {"groups": FIVE.of_row[train], "cv": LeaveOneGroupOut()}
+    inner = cross_val_score(scaled(NearestCentroid()), *given, scoring="balanced_accuracy", **folds)
     assert merits[2] == pytest.approx(inner.mean())
 
 
