@@ -35,9 +35,13 @@ class Sweep:
         if layer is not None and len(wanted) > 1:
             raise AqstoreError("--layer takes one layer.")
         self.fitted = {c: r["cv_value"] for c, r in self.cells.items() if r["cv_value"] is not None}
+        ranked = self.cells_among(records, sample.used.get("ranked_by"))  # as the run marks them
+        merits = {
+            cell: own["cv_value"] for cell, own in ranked.items() if own["cv_value"] is not None
+        }
         self.layer, self.head = max(
             (cell for cell in self.cells if cell[0] in wanted),
-            key=lambda cell: self.fitted.get(cell, -np.inf),
+            key=lambda cell: merits.get(cell, -np.inf),
         )
 
     @property

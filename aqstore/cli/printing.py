@@ -28,7 +28,7 @@ def grouped(records: Iterable[Record], *keys: str) -> dict[tuple, list[Record]]:
 def figure(value: float | None, spread: float | None = None) -> str:
     if value is None:
         return "n/a"
-    return f"{value:.3f}" if spread is None else f"{value:.3f} ±{spread:.3f}"
+    return f"{value:z.3f}" if spread is None else f"{value:z.3f} ±{spread:.3f}"
 
 
 def titled(text: str) -> Text:

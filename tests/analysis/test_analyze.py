@@ -220,3 +220,12 @@ def test_words_in_narrow_contexts_are_found_in_a_corpus(results):
 def test_a_run_is_analysed_without_torch(results):
     check = "aqstore.analyze('run', seeds=0, permutations=0); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", f"import sys, aqstore; {check}"], check=True)
+
+
+def test_with_uneven_classes_the_layer_is_the_one_that_the_run_marks(store_of):
+    random = np.random.default_rng(0)
+    label, x = np.arange(300) < 20, random.normal(size=(300, 40))
+    run = aqstore.probe(store_of([0 * x, x + 0.3 * label[:, None]], label=label), controls=False)
+    assert run.scores.query("metric == 'accuracy'")["value"].is_monotonic_decreasing
+    found = aqstore.analyze(run, permutations=0, seeds=0).frame
+    assert set(found.query("id == 'Failures'")["layer"]) == {1}

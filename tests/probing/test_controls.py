@@ -168,6 +168,24 @@ def test_intervals_cover_the_truth_when_rows_of_a_group_are_alike(count):
     assert 0.91 < np.mean(covered) < 0.98
 
 
+@pytest.mark.parametrize(("count", "noise"), [(200, 3), (200, 0.7)])
+def test_intervals_cover_the_true_r2_though_it_is_a_mean_over_folds(count, noise):
+    groups, random, covered, true = (
+        np.arange(count),
+        np.random.default_rng(2),
+        [],
+        1 / (1 + noise**2),
+    )
+    draws, folds = Draws.of(groups, groups % 5), [groups[fold::5] for fold in range(5)]
+    for _ in range(200):
+        truth = random.normal(size=count)
+        predicted = true * (truth + noise * random.normal(size=count))
+        drawn = draws.scores(METRIC["r2"], truth, predicted, folds, False)
+        low, high = draws.interval(drawn[0], drawn)
+        covered.append(low < true < high)
+    assert 0.9 < np.mean(covered) < 0.99
+
+
 def test_intervals_cover_the_truth_when_a_few_groups_have_most_rows():
     groups, random = np.repeat(np.arange(40), [60] * 5 + [2] * 35), np.random.default_rng(2)
     draws, covered = Draws.of(groups, np.zeros(len(groups))), []

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr, stdtrit
+from scipy.special import ndtr, ndtri, stdtrit
 
 from aqstore.probing.metrics import Metric, together
 
@@ -65,14 +65,17 @@ class Draws:
             return totals / weights
 
     def interval(self, value: float | None, drawn: np.ndarray) -> Interval:
-        """Percentiles, taken further out for few groups as Student's t is (Hesterberg, 2015)."""
+        """Bias-corrected percentiles (Efron, 1981), taken further out for few groups as Student's
+        t is (Hesterberg, 2015)."""
         units, moves = self.weights.shape[1], drawn[1:] - drawn[0]
         if value is None or units < FEWEST_GROUPS or np.isnan(moves).mean() > 0.5:
             return None, None
         sizes = np.bincount(self.unit).astype(float)
         worth = max(sizes.sum() ** 2 / (sizes @ sizes), FEWEST_GROUPS)  # in groups of one size
-        tail = ndtr(stdtrit(worth - 1, (1 - LEVEL) / 2) * np.sqrt(worth / (worth - 1)))
-        low, high = value + np.nanquantile(moves, [tail, 1 - tail])
+        reach = stdtrit(worth - 1, (1 + LEVEL) / 2) * np.sqrt(worth / (worth - 1))
+        # Repeated groups shrink a fold's variance, so that most draws of R² fall below the score.
+        bias = ndtri(np.clip((1 - np.nanmean(np.sign(moves.round(12)))) / 2, 0.03, 0.97))
+        low, high = value + np.nanquantile(moves, ndtr(2 * bias + np.array([-reach, reach])))
         # Where near ties count as ties, the draws start a little below a perfect score.
         return float(low), float(min(high, max(1, np.nanmax(drawn))))
 
