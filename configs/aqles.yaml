@@ -19,6 +19,7 @@ probes:
     analyze: {seeds: 0}
   tiers:
     target: tier
+    permutations: 200
   same-folds: # the study's protocol, which reads high
     target: score
     select: same-folds
