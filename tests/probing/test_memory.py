@@ -118,7 +118,7 @@ def test_allocations_stay_within_the_budget(
 
 PEAK = """
 import pathlib, re
-import aqstore.probing.job
+import aqstore.probing.job, sklearn.feature_extraction.text, sklearn.linear_model
 
 def peak():
     status = pathlib.Path("/proc/self/status").read_text()

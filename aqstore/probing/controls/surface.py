@@ -9,7 +9,7 @@ from aqstore.store.files import ROWS, TOKEN_STATS
 from aqstore.store.reader import Store
 from aqstore.store.tokens import TokenStore
 
-CHUNK = 4096  # rows
+CHUNK = 2048  # rows
 
 
 def texts(store: Store) -> Iterator[list[str]]:
