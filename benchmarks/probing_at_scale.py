@@ -51,7 +51,7 @@ def synthetic(folder, layers, rows, width):
 
 
 def probe(store, out, **options):
-    return aqstore.probe(store.path, out=out, **options)
+    return aqstore.probe(store.path, controls=False, out=out, **options)
 
 
 def a_fifth_of(store):
