@@ -138,11 +138,12 @@ class TextBaselines:
             return lambda rows: ridge.predict(prepare(rows))
         # That it stopped early, or that there are many classes, is no matter in a baseline.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            model = LogisticRegression(C=c, max_iter=300).fit(prepare(rows), truth)
+            # Scaled rows stand in for C, which scikit-learn 1.10 renames.
+            model = LogisticRegression(max_iter=300).fit(prepare(rows) * c**0.5, truth)
 
         def chances(rows: Any) -> np.ndarray:
             found = np.full((rows.shape[0], len(self.target.classes)), np.exp(UNSEEN))
-            found[:, model.classes_] = model.predict_proba(prepare(rows))
+            found[:, model.classes_] = model.predict_proba(prepare(rows) * c**0.5)
             return np.log(np.maximum(found, np.finfo(float).tiny))
 
         return chances
