@@ -11,7 +11,10 @@ if TYPE_CHECKING:
     from aqstore.exchange.loader import ActivationDataset
     from aqstore.extraction.estimate import dry_run
     from aqstore.extraction.job import extract
+    from aqstore.interventions.ablation.job import ablate
+    from aqstore.interventions.patching.job import patch
     from aqstore.interventions.scoring import score
+    from aqstore.interventions.steering.job import steer
     from aqstore.probing.job import probe
     from aqstore.probing.results import Results, open_results
     from aqstore.prompts.pairs import matched_pairs
@@ -36,6 +39,7 @@ __all__ = [
     "DamagedStoreError",
     "Results",
     "Store",
+    "ablate",
     "analyze",
     "compare",
     "dry_run",
@@ -49,12 +53,14 @@ __all__ = [
     "merge",
     "open",
     "open_results",
+    "patch",
     "probe",
     "pull",
     "push",
     "recompute",
     "run",
     "score",
+    "steer",
     "validate",
     "verify",
 ]
@@ -64,6 +70,7 @@ _HOMES = {
     "ActivationDataset": "exchange.loader:ActivationDataset",
     "Results": "probing.results:Results",
     "Store": "store.reader:Store",
+    "ablate": "interventions.ablation.job:ablate",
     "analyze": "workflows.analysing:analyze",
     "compare": "workflows.comparing:compare",
     "dry_run": "extraction.estimate:dry_run",
@@ -77,12 +84,14 @@ _HOMES = {
     "merge": "workflows.merging:merge",
     "open": "store.reader:open_store",
     "open_results": "probing.results:open_results",
+    "patch": "interventions.patching.job:patch",
     "probe": "probing.job:probe",
     "pull": "sharing.copying:pull",
     "push": "sharing.copying:push",
     "recompute": "workflows.recomputing:recompute",
     "run": "workflows.running:run",
     "score": "interventions.scoring:score",
+    "steer": "interventions.steering.job:steer",
     "validate": "workflows.validating:validate",
     "verify": "store.verification:verify",
 }

@@ -3,6 +3,8 @@
 import logging
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from tqdm.auto import tqdm
 
@@ -19,6 +21,17 @@ log.addHandler(_Handler())
 log.propagate = False
 if log.level == logging.NOTSET:
     log.setLevel(logging.INFO)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """For a job within a job."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 def progress(action: str, total: int | None, unit: str, done: int = 0) -> tqdm:

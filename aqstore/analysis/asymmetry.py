@@ -121,19 +121,31 @@ def against_null(ratio: float, null: np.ndarray) -> dict[str, Any]:
     return {"ratio": ratio, "null_median": median, "p": p_value(ratio, null), "relative": relative}
 
 
-def relative_interval(words: Words) -> tuple[float, float]:
-    """95%, for the ratio ÷ its null's median. Words are resampled within their tiers, and each
-    resample has its own null."""
-    random, found = np.random.default_rng(0), []
+def resampled(words: Words) -> tuple[np.ndarray, np.ndarray]:
+    """The ratio, and the ratio ÷ its null's median, when words are drawn again within their tiers.
+
+    Each resample has its own null. Every call draws alike, so two probes' values pair up.
+    """
+    random, found, medians = np.random.default_rng(0), [], []
     starts, sizes = words.starts[words.tiers], words.sizes[words.tiers]
     for count in _batches(RESAMPLES, DRAWS_PER_RESAMPLE * len(sizes)):
         chosen = starts + random.integers(sizes, size=(count, len(sizes)))
         values = words.predictions[chosen]
         null = ratios(_symmetric(values, words.scores[chosen], DRAWS_PER_RESAMPLE, random), words)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            found.append(ratios(values, words) / np.median(null.reshape(count, -1), axis=1))
-    low, high = np.nanquantile(np.concatenate(found), [0.025, 0.975], method="nearest")
+        found.append(ratios(values, words))
+        medians.append(np.median(null.reshape(count, -1), axis=1))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.concatenate(found), np.concatenate(found) / np.concatenate(medians)
+
+
+def interval(resamples: np.ndarray) -> tuple[float, float]:
+    low, high = np.nanquantile(resamples, [0.025, 0.975], method="nearest")
     return low, high
+
+
+def relative_interval(words: Words) -> tuple[float, float]:
+    """95%, for the ratio ÷ its null's median."""
+    return interval(resampled(words)[1])
 
 
 def top_share(observed: np.ndarray, nulls: np.ndarray) -> dict[str, Any]:

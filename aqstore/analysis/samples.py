@@ -153,12 +153,13 @@ class Sample:
         cells = self.column("tier")
         if not 1 < cells.nunique() <= MOST_INTEGER_CLASSES:
             raise Undefined(f"`tier` must hold 2 to {MOST_INTEGER_CLASSES} different values")
-        if self.tier_names:
-            numbers = {name: number for number, name in enumerate(self.tier_names)}
-            cells = cells.map(numbers).astype("Int64")
-        if ((by_unit := cells.groupby(self.units)).nunique() > 1).any():
+        if ((by_unit := self.numbered(cells).groupby(self.units)).nunique() > 1).any():
             raise Undefined("`tier` differs between the rows of one word or group")
         return by_unit.first()
+
+    def numbered(self, tiers: pd.Series) -> pd.Series:
+        numbers = {name: number for number, name in enumerate(self.tier_names)}
+        return tiers.map(numbers).astype("Int64") if numbers else tiers
 
     def described(self, rows: pd.DataFrame) -> pd.DataFrame:
         """What a reader needs to know some ascending rows by."""

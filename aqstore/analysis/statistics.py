@@ -10,6 +10,7 @@ from scipy import stats
 from aqstore.probing.metrics import ranks
 
 LARGE_DELTA = 0.474
+SIGNIFICANT = 0.05
 
 
 class Undefined(Exception):

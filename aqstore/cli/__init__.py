@@ -1,7 +1,16 @@
 """The command line: parse, call one library function, print."""
 
 # These add their commands.
-from aqstore.cli import analysis, editing, exchange, probing, scoring, sharing, studies  # noqa: F401
+from aqstore.cli import (  # noqa: F401
+    analysis,
+    editing,
+    exchange,
+    interventions,
+    probing,
+    scoring,
+    sharing,
+    studies,
+)
 from aqstore.cli.commands import main
 
 __all__ = ["main"]

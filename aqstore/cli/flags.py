@@ -1,5 +1,6 @@
 """The flags that mean the same in every command."""
 
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -17,6 +18,15 @@ def listed(flag: str, help: str) -> Any:
     )
 
 
+def together(*options: Callable) -> Callable:
+    def add(command: Callable) -> Callable:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add
+
+
 target = listed("--target", "Columns to predict. [default: score, tier, label]")
 group = click.option(
     "--group", metavar="COLUMN", help="Rows that share a fold. [default: word_id, pair_id or group]"
@@ -28,6 +38,18 @@ where = click.option(
 stored_pool = listed("--pool", "[default: all stored]")
 stored_site = listed("--site", "[default: all stored]")
 device = click.option("--device", help="Such as cpu or cuda:1. [default: a GPU if there is one]")
+store_model = together(
+    click.option(
+        "--model", help="A folder or Hub id. [default: the Hub commit that the store records]"
+    ),
+    click.option(
+        "--trust-remote-code", is_flag=True, help="Run the Python code that --model brings."
+    ),
+    device,
+    click.option(
+        "--memory", metavar="SIZE", help="The most to use on the device. [default: what is free]"
+    ),
+)
 overwrite = click.option(
     "--overwrite", is_flag=True, help="Replace the store, or export, that is there."
 )

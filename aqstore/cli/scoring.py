@@ -1,7 +1,6 @@
 """The commands that put new text through a store's model."""
 
 import json
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -14,25 +13,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def _model_flags(command: Callable) -> Callable:
-    for flag in (
-        click.option(
-            "--memory",
-            metavar="SIZE",
-            help="The most to use on the device. [default: what is free]",
-        ),
-        flags.device,
-        click.option(
-            "--trust-remote-code", is_flag=True, help="Run the Python code that --model brings."
-        ),
-        click.option(
-            "--model", help="A folder or Hub id. [default: the Hub commit that the store records]"
-        ),
-    ):
-        command = flag(command)
-    return command
-
-
 def _records(table: "pd.DataFrame") -> list[dict[str, Any]]:
     return json.loads(table.to_json(orient="records", double_precision=15))
 
@@ -42,7 +22,7 @@ def _records(table: "pd.DataFrame") -> list[dict[str, Any]]:
 @click.argument("texts", metavar="TEXT...", nargs=-1, required=True)
 @click.option("--prompt", is_flag=True, help="Each TEXT is a whole prompt, and fills no template.")
 @click.option("--span", metavar="TEXT", help="The part of a prompt that the `word` pool averages.")
-@_model_flags
+@flags.store_model
 @flags.as_json
 def score(as_json: bool, **options: Any) -> None:
     """Put words or prompts through the model, and the probes of RESULTS.
@@ -72,7 +52,7 @@ def score(as_json: bool, **options: Any) -> None:
 @click.option("--prefix", help="Put this before the names of the new columns.")
 @click.option("--answers-out", metavar="STORE", help="Also store the answers' own activations.")
 @click.option("--overwrite", is_flag=True, help="Replace the store at --answers-out.")
-@_model_flags
+@flags.store_model
 @flags.as_json
 def validate(as_json: bool, **options: Any) -> None:
     """Grade the model's answers to the prompts of STORE.

@@ -1,6 +1,6 @@
 """Some rows of a store, as its model was given them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from aqstore.errors import AqstoreError, row_numbers
 from aqstore.extraction.reading import Reader, SegmentInput
+from aqstore.models.tokens import Tokens
 from aqstore.prompts import Prompts
 from aqstore.prompts.chat import as_json, is_conversation
 from aqstore.prompts.columns import SPAN_NAMES
@@ -18,6 +19,7 @@ from aqstore.prompts.spans import Span, marked_spans
 from aqstore.store.files import ROWS, TOKEN_STATS, TOKENS
 from aqstore.store.manifest import CHAT_TEXT
 from aqstore.store.pieces import Origin, Piece
+from aqstore.store.reader import Store
 from aqstore.store.templates import TEMPLATE_ID, WORD, Template, fitting_templates, plain_cells
 
 Marks = tuple[Span, ...]
@@ -71,6 +73,23 @@ def samples(origin: Origin, positions: np.ndarray, reader: Reader) -> Iterator[S
                 and (not reader.chat or _chat(reading.tables[ROWS]) == _chat(rows[at : at + 1]))
             ]
             yield Sample(position, replace(whole, rows=whole.rows[at : at + 1]), readings)
+
+
+def stored_tokens(store: Store, positions: np.ndarray, reader: Reader) -> tuple[list[str], Tokens]:
+    """The texts that the model read at these positions, in any order, and their tokens."""
+    distinct, places = np.unique(positions, return_inverse=True)
+    found = list(samples(Origin(store.place, store.manifest), distinct, reader))
+    require_read(found)
+    readings = [found[place].readings[0] for place in places]
+    texts = [own.tables[ROWS][CHAT_TEXT if reader.chat else "text"][0].as_py() for own in readings]
+    return texts, Tokens.join([own.tokens for own in readings])
+
+
+def require_read(found: Sequence[Sample]) -> None:
+    if unread := [sample.position for sample in found if not sample.readings]:
+        raise AqstoreError(
+            f"In {row_numbers(unread)}, the prompt does not give the stored tokens. Extract again."
+        )
 
 
 def _chat(row: pa.Table) -> list[Any]:

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-import xxhash
 from torch.nn import functional
 
 from aqstore.console import progress
-from aqstore.errors import AqstoreError, row_numbers
-from aqstore.interventions.samples import Sample
+from aqstore.errors import AqstoreError
+from aqstore.interventions.samples import Sample, require_read
 from aqstore.interventions.store_model import Model, store_model
 from aqstore.models.batches import Batch
 from aqstore.models.runner import Edit, Key, Runner
@@ -81,13 +80,12 @@ def _embedding_sd(runner: Runner) -> float:
 def _mean_cosines(
     runner: Runner, group: list[Sample], clean: np.ndarray, draws: int, scale: float
 ) -> np.ndarray:
-    if unread := [sample.position for sample in group if not sample.readings]:
-        raise AqstoreError(
-            f"In {row_numbers(unread)}, the prompt does not give the stored tokens. Extract again."
-        )
+    require_read(group)
     owners = np.repeat(np.arange(len(group)), [len(sample.readings) for sample in group])
     tokens = Tokens.join([reading.tokens for sample in group for reading in sample.readings])
-    cosines, seeds = np.empty((draws, len(owners))), _prefix_digests(tokens)
+    # A token's noise is seeded by the prompt up to it. So it does not depend on the other rows,
+    # and prompts that start alike can still share that work in a prefix tree.
+    cosines, seeds = np.empty((draws, len(owners))), tokens.prefixes
 
     def disturb(draw: int, batch: Batch, _: Point, hidden: torch.Tensor) -> torch.Tensor:
         added = np.zeros(hidden.shape, np.float32)
@@ -107,14 +105,3 @@ def _mean_cosines(
         runner.run(tokens, batches, partial(compare, draw), edit=edit)
     # Of the ways in which a row may have been marked, the stored one lies nearest.
     return pd.Series(cosines.mean(axis=0)).groupby(owners).max().to_numpy()
-
-
-def _prefix_digests(tokens: Tokens) -> np.ndarray:
-    """A token's noise is seeded by the prompt up to it. So it does not depend on the other rows,
-    and prompts that start alike can still share that work in a prefix tree."""
-    digests = []
-    for ids in tokens.ids:
-        digest = 0
-        for token in ids:
-            digests.append(digest := xxhash.xxh3_64_intdigest(token.to_bytes(8, "little"), digest))
-    return np.array(digests, np.uint64)

@@ -10,18 +10,16 @@ import numpy as np
 import torch
 from transformers import PreTrainedModel
 
-from aqstore.console import log
 from aqstore.errors import AqstoreError
-from aqstore.extraction.plan import find_room
-from aqstore.extraction.ranks import Ranks
 from aqstore.extraction.reading import Reader
 from aqstore.interventions.distances import TOLERANCES, distances
 from aqstore.interventions.samples import Sample, samples
+from aqstore.interventions.subject import loaded, room_for
 from aqstore.memory import read_memory
-from aqstore.models import anatomy, devices, loading, sites
+from aqstore.models import anatomy, loading, sites
 from aqstore.models.checkpoint import Checkpoint
 from aqstore.models.engine import Engine
-from aqstore.models.placement import Placement, Room
+from aqstore.models.placement import Room
 from aqstore.models.pools import POOLS
 from aqstore.models.recorded import given_model, recorded_model
 from aqstore.models.runner import Runner
@@ -63,10 +61,7 @@ def store_model(
             checkpoint = closing.enter_context(recorded_model(name, recipe))
         else:
             checkpoint = given_model(model, tokenizer, recipe, trust_remote_code)
-        home = None if isinstance(checkpoint.source, str) else loading.home(checkpoint.source)[0]
-        chosen = devices.choose_device(device or home)
-        dtype = devices.choose_dtype(recipe.dtype, checkpoint.config, chosen)
-        yield StoreModel(store, recipe, checkpoint, find_room(chosen, dtype, cap, device, Ranks()))
+        yield StoreModel(store, recipe, checkpoint, room_for(checkpoint, device, recipe.dtype, cap))
 
 
 @dataclass(frozen=True)
@@ -89,22 +84,14 @@ class StoreModel:
         return list(samples(origin, positions, self.reader(arrays)))
 
     @contextmanager
-    def placed(self, depth: int, longest: int) -> Iterator[Placement]:
-        placement = loading.choose_placement(self.checkpoint, depth, longest, self.room)
-        with devices.using(placement.devices, self.room.cap):
-            yield placement
-
-    @contextmanager
     def running(
         self, arrays: Sequence[Array], longest: int, batching: str = "auto"
     ) -> Iterator[Runner]:
         """Load the blocks that these arrays' layers need, for prompts of up to `longest` tokens."""
         outline = anatomy.text_model(loading.outline(self.checkpoint, self.room.dtype))
         taps = _taps(outline, arrays)
-        with self.placed(depth := sites.depth(taps), longest) as placement:
-            log.info("%s is %s.", self.checkpoint.name, placement)
-            engine = loading.load(self.checkpoint, depth, placement)
-            alone = Runner(engine, "alone", taps, self.reader(arrays).pools)
+        with loaded(self.checkpoint, self.room, longest, sites.depth(taps)) as subject:
+            alone = Runner(subject.engine, "alone", taps, self.reader(arrays).pools)
             with fastest_runner(alone, batching) as runner:
                 yield runner
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import transformers
 from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
@@ -39,6 +40,23 @@ def text_model(model: Any) -> PreTrainedModel:
     if model.config.is_encoder_decoder:
         return model.get_encoder()
     return model.base_model if text_config(model.config) is model.config else model.get_decoder()
+
+
+def head_class(config: PreTrainedConfig) -> Any:
+    """What loads the model with a head that predicts tokens: the next one, or masked ones."""
+    # transformers can also run BERT as a decoder, which it was not trained to be.
+    masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
+    if config.is_encoder_decoder:
+        return None
+    if masked and not getattr(config, "is_decoder", False):
+        return transformers.AutoModelForMaskedLM
+    own = "AutoModelForCausalLM" in getattr(config, "auto_map", {})
+    known = own or type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    return transformers.AutoModelForCausalLM if known else None
+
+
+def continues(config: PreTrainedConfig) -> bool:
+    return head_class(config) is transformers.AutoModelForCausalLM
 
 
 def block_count(config: PreTrainedConfig) -> int:

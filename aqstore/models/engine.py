@@ -11,6 +11,7 @@ from transformers import PreTrainedModel
 
 from aqstore.models import anatomy, kernels
 from aqstore.models.batches import Batch, Costs
+from aqstore.models.hooks import has_own_hooks
 from aqstore.models.placement import Placement
 
 Install = Callable[[int], AbstractContextManager]  # holds a block's weights in place
@@ -97,6 +98,13 @@ class Engine:
 
     def _fast_kernels(self, blocks: nn.Module) -> AbstractContextManager:
         return kernels.fast_kernels(blocks, self.placement.reorder)
+
+    def skipping(self, count: int) -> AbstractContextManager:
+        """For a caller who replaces the stream after so many blocks, so that they need not run."""
+        family = self.model.config.model_type
+        # T5's first block hands its position bias to the others.
+        safe = family in anatomy.SEPARABLE_FAMILIES - {"t5"} and not has_own_hooks(self.model)
+        return kernels.skipped(self.blocks[: count * safe])
 
     def trial_depth(self) -> int:
         """The most blocks that checks at start-up should run."""

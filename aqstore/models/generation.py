@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import transformers
 
 from aqstore.errors import AqstoreError
 from aqstore.models import anatomy
@@ -26,13 +25,7 @@ class Answer(NamedTuple):
 
 
 def require_generator(checkpoint: Checkpoint) -> None:
-    config, kind = checkpoint.config, type(checkpoint.config)
-    # transformers can also run BERT as a decoder, which it was not trained to be.
-    encoder = kind in transformers.MODEL_FOR_MASKED_LM_MAPPING
-    encoder = encoder and not getattr(config, "is_decoder", False)
-    own = "AutoModelForCausalLM" in getattr(config, "auto_map", {})
-    known = own or kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-    if encoder or config.is_encoder_decoder or not known:
+    if not anatomy.continues(checkpoint.config):
         raise AqstoreError(
             f"{checkpoint.name} is read as an encoder, which does not continue a prompt, so there "
             "are no answers to grade. Use a store of a causal model, such as GPT-2."

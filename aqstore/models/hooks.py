@@ -53,6 +53,17 @@ def tapped(model: nn.Module, taps: Taps) -> Iterator[Watch]:
         yield partial(_watch, taps)
 
 
+@contextmanager
+def edited(model: nn.Module, taps: Taps, change: See) -> Iterator[None]:
+    """Change every pass through the model, whoever runs it, and let it go on to its end."""
+    token = _show.set(change)
+    try:
+        with tapped(model, taps):
+            yield
+    finally:
+        _show.reset(token)
+
+
 def _ignore(point: Point, value: Any) -> None:
     """For a pass of someone else's through the same model."""
 

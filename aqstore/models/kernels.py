@@ -55,6 +55,11 @@ def compiled(blocks: Iterable[nn.Module]) -> Iterator[None]:
         yield
 
 
+def skipped(blocks: Iterable[nn.Module]) -> AbstractContextManager:
+    """These blocks hand on what they are given."""
+    return _swapped(blocks, lambda _: lambda hidden_states, *_, **__: hidden_states)
+
+
 @contextmanager
 def _swapped(
     modules: Iterable[nn.Module], better: Callable[[nn.Module], Callable | None]

@@ -87,21 +87,23 @@ def load(checkpoint: Checkpoint, depth: int, placement: Placement) -> Engine:
 
 
 def load_with_head(checkpoint: Checkpoint, placement: Placement) -> PreTrainedModel:
-    """A whole causal model, which can choose its next token."""
+    """A whole model, which predicts tokens."""
+    if not (loader := anatomy.head_class(checkpoint.config)) or checkpoint.random:
+        raise AqstoreError(f"{checkpoint.name} has no trained head that predicts tokens.")
     if not isinstance(model := checkpoint.source, str):
-        if not model.can_generate() or _must_convert(model, placement):
+        if model.get_output_embeddings() is None or _must_convert(model, placement):
             raise AqstoreError(
-                f"Load the model with AutoModelForCausalLM, in the store's {placement.dtype}, and "
-                "leave `device` out."
+                f"Load the model with {loader.__name__}, in {placement.dtype}, and leave `device` "
+                "out."
             )
         return model
     if placement.kind == "streamed":
         raise AqstoreError(
-            f"{checkpoint.name} does not fit in memory, and streamed it would be read again for "
-            "every token that it writes. Raise --memory, or use a larger device."
+            f"{checkpoint.name} does not fit in memory, and a streamed model predicts no tokens. "
+            "Raise --memory, or use a larger device."
         )
     device_map = "auto" if placement.device_map else {"": placement.device}
-    loader, depth = transformers.AutoModelForCausalLM, anatomy.block_count(checkpoint.config)
+    depth = anatomy.block_count(checkpoint.config)
     return _pretrained(loader, checkpoint, depth, placement.dtype, device_map)
 
 

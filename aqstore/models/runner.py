@@ -91,13 +91,28 @@ class Runner(Planner):
             self.engine.shrink(groups[0])
             groups = deque(self.engine.together(self.plan(tokens, _rows(chain(*groups)))))
 
-    @torch.no_grad()  # inference mode would spoil for training what a model caches as it runs
+    def gather(
+        self, tokens: Tokens, batches: Sequence[Batch] | None = None, edit: Edit | None = None
+    ) -> dict[Key, torch.Tensor]:
+        """All that `run` delivers, in float32 on the host."""
+        found: dict[Key, torch.Tensor] = {}
+
+        def keep(key: Key, places: np.ndarray, values: torch.Tensor) -> None:
+            if key not in found:
+                count = len(tokens.content if key[1] == "tokens" else tokens.ids)
+                found[key] = torch.empty(count, values.shape[1], dtype=torch.float32)
+            found[key][places] = values.float().cpu()
+
+        self.run(tokens, batches or self.plan(tokens), keep, edit=edit)
+        return found
+
     def watch(
         self,
         batches: Sequence[Batch],
         taps: Taps,
         seeing: Callable[[Batch], See],
         done: Callable[[float], None] = _unheeded,
+        gradients: bool = False,
     ) -> None:
         """A forward pass for each batch, stopped after the last tap."""
         engine = self.engine
@@ -105,8 +120,13 @@ class Runner(Planner):
         def forward(batch: Batch) -> None:
             engine.model(**batch.inputs(engine.device, engine.dtype), use_cache=False)
 
-        # A caller's autocast would compute in another dtype than the recipe records.
-        with tapped(engine.model, taps) as watch, torch.autocast(engine.device.type, enabled=False):
+        with (
+            tapped(engine.model, taps) as watch,
+            # Inference mode would spoil for training what a model caches as it runs.
+            torch.set_grad_enabled(gradients),
+            # A caller's autocast would compute in another dtype than the recipe records.
+            torch.autocast(engine.device.type, enabled=False),
+        ):
             passes = [partial(watch, partial(forward, batch), seeing(batch)) for batch in batches]
             engine.run(passes, sites.depth(taps), done)
 

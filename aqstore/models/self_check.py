@@ -12,7 +12,7 @@ from aqstore.models import anatomy, kernels, sites
 from aqstore.models.batches import Batch, bucket
 from aqstore.models.hooks import evaluating
 from aqstore.models.planner import Batching
-from aqstore.models.runner import Key, Runner
+from aqstore.models.runner import Runner
 from aqstore.models.tokens import Tokens
 from aqstore.models.trees import Forest
 
@@ -64,7 +64,7 @@ class _Trial:
         self.runner = replace(runner, taps=taps, pools=["mean", "last"], batching="alone")
         self.limit, self.tokens = limit, _trial_tokens(runner)
         self.rows = np.arange(len(self.tokens.ids))
-        self.alone = self._values(self.runner.plan(self.tokens))
+        self.alone = self.runner.gather(self.tokens)
 
     def best_batching(self, faster: ExitStack) -> Batching:
         """`faster` holds the kernels in use, and is closed if they may be at fault."""
@@ -96,17 +96,9 @@ class _Trial:
         """
         distances = [
             (values - self.alone[key]).norm(dim=1) / self.alone[key].norm(dim=1).clamp_min(1e-30)
-            for key, values in self._values([batch]).items()
+            for key, values in self.runner.gather(self.tokens, [batch]).items()
         ]
         return torch.stack(distances).nan_to_num(torch.inf).amax(dim=0).median().item()
-
-    def _values(self, batches: list[Batch]) -> dict[Key, torch.Tensor]:
-        pieces: list[tuple[Key, np.ndarray, torch.Tensor]] = []
-        self.runner.run(self.tokens, batches, lambda *piece: pieces.append(piece))
-        found = {key: torch.empty(len(self.rows), values.shape[1]) for key, _, values in pieces}
-        for key, rows, values in pieces:
-            found[key][rows] = values.float().cpu()
-        return found
 
 
 def _trial_tokens(runner: Runner) -> Tokens:

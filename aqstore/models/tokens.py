@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import xxhash
 
 Spans = Sequence[Sequence[tuple[int, int]]]
 
@@ -49,6 +50,26 @@ class Tokens:
         lengths = self.lengths[rows]
         shifts = self.starts[rows] - (np.cumsum(lengths) - lengths)
         return np.arange(lengths.sum()) + np.repeat(shifts, lengths)
+
+    def take(self, rows: np.ndarray) -> "Tokens":
+        own = self.of_rows(rows)
+        return Tokens([self.ids[row] for row in rows], self.content[own], self.word[own])
+
+    def runs(self, most: int) -> list[np.ndarray]:
+        """The rows, cut into runs of about so many tokens."""
+        cuts = np.flatnonzero(np.diff(self.starts // max(most, 1))) + 1
+        return np.split(np.arange(len(self.ids)), cuts)
+
+    @cached_property
+    def prefixes(self) -> np.ndarray:
+        """For each token, a digest of its prompt up to it."""
+        digests = []
+        for ids in self.ids:
+            digest = 0
+            for token in ids:
+                digest = xxhash.xxh3_64_intdigest(token.to_bytes(8, "little"), digest)
+                digests.append(digest)
+        return np.array(digests, np.uint64)
 
 
 def tokenise(

@@ -94,13 +94,17 @@ class Fitted:
     merits: np.ndarray | None = None
 
 
-def apply(probe: Mapping[str, np.ndarray], values: np.ndarray, classifies: bool) -> np.ndarray:
-    """What a probe's stored `tensors` predict for activations (row, feature), as `predict` does."""
+def outputs(probe: Mapping[str, Tensor], values: Tensor) -> Tensor:
+    """A probe's stored `tensors` on activations (row, feature), in NumPy or in torch."""
     inputs = (values - probe["mean"]) / probe["scale"]
     if "hidden_coef" in probe:
-        inputs = np.maximum(inputs @ probe["hidden_coef"].T + probe["hidden_intercept"], 0)
-    outputs = inputs @ probe["coef"].T + probe["intercept"]
-    return chances(outputs) if classifies else outputs[:, 0]
+        inputs = (inputs @ probe["hidden_coef"].T + probe["hidden_intercept"]).clip(min=0)
+    return inputs @ probe["coef"].T + probe["intercept"]
+
+
+def apply(probe: Mapping[str, np.ndarray], values: np.ndarray, classifies: bool) -> np.ndarray:
+    """What those `outputs` predict, as `predict` does."""
+    return chances(outputs(probe, values)) if classifies else outputs(probe, values)[:, 0]
 
 
 def predict(features: Features, by_target: Sequence[Sequence[Probe]]) -> list[np.ndarray]:

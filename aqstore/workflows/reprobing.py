@@ -1,9 +1,6 @@
 """H2 and Seeds, which probe a run's own rows again with its own settings."""
 
-import logging
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,16 +10,15 @@ import pandas as pd
 import aqstore
 from aqstore.analysis.findings import Findings
 from aqstore.analysis.samples import MOST_ROWS, Sample
-from aqstore.analysis.statistics import Undefined
+from aqstore.analysis.statistics import SIGNIFICANT, Undefined
 from aqstore.analysis.sweeps import Record, Sweep
-from aqstore.console import log
+from aqstore.console import quiet
 from aqstore.errors import AqstoreError
 from aqstore.probing.folds import LEAVE_ONE_OUT
 from aqstore.probing.settings import MOST_PERMUTATIONS, MOST_SEED, read_count
 from aqstore.probing.splits import SPLIT
 
 PERMUTATIONS, SEEDS = 200, 5
-SIGNIFICANT = 0.05
 REPEATED = ("group", "alphas", "select", "folds", "probe", "c", "seed", "ignore_groups", "per_head")
 
 
@@ -129,7 +125,7 @@ def _again(sample: Sample, **changes: Any) -> list[Record]:
         parts = sample.every[SPLIT].drop_duplicates()
         options["train"] = {SPLIT: [None if pd.isna(part) else part for part in parts]}
     options |= {"target": [sample.target], "task": sample.used["task"], "controls": False}
-    with tempfile.TemporaryDirectory() as scratch, _quiet():
+    with tempfile.TemporaryDirectory() as scratch, quiet():
         try:
             results = aqstore.probe(rows, out=scratch, **options | changes)
         except AqstoreError as error:
@@ -139,13 +135,3 @@ def _again(sample: Sample, **changes: Any) -> list[Record]:
     if not folds[same].equals(sample.every[same]):
         raise Undefined("probing again did not give the run's own rows and folds")
     return results.records
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        log.setLevel(level)

@@ -17,10 +17,9 @@ from aqstore.extraction.job import extract
 from aqstore.interventions.grading import CORRECT, GRADES, grade
 from aqstore.interventions.questions import Questions, accepted_answers, put_questions
 from aqstore.interventions.store_model import Model, StoreModel, store_model
-from aqstore.models import anatomy, kernels, loading
-from aqstore.models.engine import Engine
-from aqstore.models.generation import Answer, Generator, require_generator
-from aqstore.models.hooks import evaluating
+from aqstore.interventions.subject import loaded
+from aqstore.models import kernels
+from aqstore.models.generation import Answer, require_generator
 from aqstore.store.manifest import Manifest
 from aqstore.store.pieces import Origin
 from aqstore.store.places import writable_folder
@@ -106,19 +105,13 @@ def _require_free(manifest: Manifest, names: list[str]) -> None:
 
 def _answers(source: StoreModel, questions: Questions, max_tokens: int) -> list[Answer]:
     checkpoint, longest = source.checkpoint, max(map(len, questions.ids)) + max_tokens
-    longest = min(longest, anatomy.context_length(checkpoint.config) or longest)
-    with source.placed(anatomy.block_count(checkpoint.config), longest) as placement:
-        log.info("%s is %s.", checkpoint.name, placement)
-        room = source.room.on(placement.device) - placement.weights
-        model = loading.load_with_head(checkpoint, placement)
-        with (
-            evaluating(model),
-            kernels.fast_kernels(model, placement.reorder),
-            progress("Answering", len(questions.ids), "rows") as bar,
-        ):
-            source.require_same(Engine(anatomy.text_model(model), placement), source.store.arrays())
-            generator = Generator(model, checkpoint.tokenizer, max_tokens, room / 2)
-            written = generator.answers(questions.ids, bar.update)
+    with (
+        loaded(checkpoint, source.room, longest) as subject,
+        kernels.fast_kernels(subject.whole, subject.engine.placement.reorder),
+        progress("Answering", len(questions.ids), "rows") as bar,
+    ):
+        source.require_same(subject.engine, source.store.arrays())
+        written = subject.generator(max_tokens).answers(questions.ids, bar.update)
     if cut := sum(not answer.ended for answer in written):
         log.info(f"{cut:,} answers had not ended their first line by --max-tokens {max_tokens}.")
     return written

@@ -1,0 +1,1 @@
+"""Swap activations between clean and corrupted prompts."""

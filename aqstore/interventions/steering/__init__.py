@@ -1,0 +1,1 @@
+"""Add a probe's direction to a model, and watch what it predicts."""
