@@ -51,6 +51,13 @@ class Halves:
         held_out = assign_folds(groups, target, 2, by=()).of_row == 1
         return cls(probe, rows[~held_out], rows[held_out])
 
+    @property
+    def table(self) -> pd.DataFrame:
+        rows = pd.concat(
+            [self.training.assign(held_out=False), self.held_out.assign(held_out=True)]
+        )
+        return rows[["group", "held_out"]].sort_index().reset_index()
+
     def words(self, rows: pd.DataFrame, predictions: np.ndarray) -> Words:
         """Some rows' predictions by word, if the store grades its words in five tiers."""
         if self.probe.sample.classes:

@@ -83,13 +83,12 @@ def ablate(
         judge = Judge(halves, passes.held_out.lengths - 1, no_loss)
         effects = pd.DataFrame(_judged(passes, ablations, judge, draws))
 
+    tables = {"effects": effects, **tables, "rows": halves.table}
     remarks = [*verdicts(effects, halves, ablations, draws)]
     if components is not None:
         remarks.append("If these were chosen on all groups, the held-out ones flatter them.")
     settings = {"layers": layers, "fill": fill, "draws": draws, "limit": limit}
-    return output.save(
-        {"effects": effects, **tables}, remarks, probe.settings | choice.settings | settings
-    )
+    return output.save(tables, remarks, probe.settings | choice.settings | settings)
 
 
 def _passes(closing: ExitStack, source: StoreModel, halves: Halves) -> tuple[Passes, str | None]:

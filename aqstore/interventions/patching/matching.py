@@ -65,13 +65,11 @@ def _by_word(rows: pd.DataFrame, masks: list[np.ndarray], length: Length) -> lis
         for pair in _alike(*({word: length(str(word)) for word in own} for own in words)):
             for numbers, word in zip(groups, pair, strict=True):
                 numbers[language, word] = len(numbers)
-    return [
-        own[["template_id"]]
-        .assign(group=[numbers.get(key) for key in zip(own["language"], own["word"], strict=True)])
-        .dropna()
-        .astype({"group": int})
-        for own, numbers in zip(sides, groups, strict=True)
-    ]
+    keys = []
+    for own, numbers in zip(sides, groups, strict=True):
+        group = [numbers.get(key, -1) for key in zip(own["language"], own["word"], strict=True)]
+        keys.append(own[["template_id"]].assign(group=group).query("group >= 0"))
+    return keys
 
 
 def _alike(first: dict[str, int], second: dict[str, int]) -> list[tuple[str, str]]:
