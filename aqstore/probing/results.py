@@ -1,16 +1,18 @@
 """A probe run's folder. docs/format.md lists its files."""
 
 import json
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pandas as pd
+from pyarrow import ArrowException
+from safetensors import SafetensorError
 from safetensors.numpy import load
 
 from aqstore.errors import AqstoreError, listing
@@ -29,6 +31,8 @@ RUN, SCORES, CONTROLS = "run.json", "scores.json", "controls.json"
 FOLDS = "folds/{target}.parquet"
 PREDICTIONS = "predictions/{target}/{site}_{pool}/{layer}.parquet"
 PROBE = "probes/{target}/{site}_{pool}/{layer}.safetensors"
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,7 @@ class Results:
 
     def folds(self, target: str | None = None) -> pd.DataFrame:
         """Each scored row: its `test` set if any, `row` in its store, `group`, `fold`, `truth`."""
-        return pd.read_parquet(BytesIO(self._read(FOLDS, target=target)))
+        return self._read(FOLDS, _table, target=target)
 
     def predictions(
         self,
@@ -99,8 +103,7 @@ class Results:
     ) -> pd.DataFrame:
         """`folds`, with each row's held-out `prediction` and, for each class c, its `p(c)`."""
         cell = {"target": target, "site": site, "pool": pool, "layer": layer, "head": head}
-        content = self._read(PREDICTIONS, **cell)
-        found = self.folds(target).join(pd.read_parquet(BytesIO(content)))
+        found = self.folds(target).join(self._read(PREDICTIONS, _table, **cell))
         if calibrated and (classes := self.used(target)["classes"]):
             calibrate, names = (
                 self._calibration(layer, target, pool, site, head),
@@ -118,7 +121,7 @@ class Results:
         head: int | None = None,
     ) -> dict[str, np.ndarray]:
         """The probe of all training rows. If linear: `(x - mean) / scale @ coef.T + intercept`."""
-        return load(self._read(PROBE, target=target, site=site, pool=pool, layer=layer, head=head))
+        return self._read(PROBE, load, target=target, site=site, pool=pool, layer=layer, head=head)
 
     def predict(
         self,
@@ -174,7 +177,7 @@ class Results:
             self._calibrations[key] = Calibration.of(held_out, classes, kind == "means")
         return self._calibrations[key]
 
-    def _read(self, pattern: str, **wanted: Any) -> bytes:
+    def _read(self, pattern: str, parse: Callable[[bytes], T], **wanted: Any) -> T:
         """Each of `wanted` is as given, or for None, the only one that the run has."""
         records = self.records
         for axis, value in wanted.items():
@@ -183,11 +186,23 @@ class Results:
         number = [entry["target"] for entry in self.run["targets"]].index(wanted.pop("target"))
         name = file_name(pattern, number, **wanted)
         try:
-            return self.sent.read(name) if self.sent else (self.path / name).read_bytes()
+            return parse(self.sent.read(name) if self.sent else (self.path / name).read_bytes())
         except FileNotFoundError:
             raise AqstoreError(
                 f"{self.path.name}/{name} is missing: its fit did not converge, or it was deleted."
             ) from None
+        except (ArrowException, OSError, SafetensorError) as error:
+            raise _unreadable(self.path, name, error) from error
+
+
+def _table(content: bytes) -> pd.DataFrame:
+    return pd.read_parquet(BytesIO(content))
+
+
+def _unreadable(folder: Path, name: str, error: Exception) -> AqstoreError:
+    return AqstoreError(
+        f"{folder.name}/{name} cannot be read ({error}). Run the same `aqstore probe` again."
+    )
 
 
 def file_name(
@@ -231,9 +246,12 @@ def open_results(results: str | PathLike[str]) -> Results:
         raise AqstoreError(f"{folder} has format version {run.get('version')}. Upgrade aqstore.")
 
     def read(name: str) -> Any:
-        with suppress(FileNotFoundError):
+        try:
             return json.loads(sent.read(name) if sent else (folder / name).read_bytes())
-        return None
+        except FileNotFoundError:
+            return None
+        except ValueError as error:
+            raise _unreadable(folder, name, error) from error
 
     if (records := read(SCORES)) is None:
         raise AqstoreError(f"{folder} is unfinished. Run the same `aqstore probe` again.")

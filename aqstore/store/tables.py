@@ -34,6 +34,8 @@ def as_table(frame: pd.DataFrame) -> pa.Table:
 
 def _storable(cells: pd.Series) -> pd.Series:
     """The column, or its text where Parquet cannot hold it: mixed types, intervals, `{}`."""
+    if isinstance(cells.dtype, pd.StringDtype):
+        return cells
     try:
         table = pa.Table.from_pandas(cells.to_frame(), preserve_index=False)
         pq.read_table(pa.BufferReader(_parquet(table[:1]))).to_pandas()

@@ -110,7 +110,8 @@ def test_the_one_head_that_carries_the_signal_is_found():
     with torch.no_grad():  # only head 2:5 brings the word to the last token
         for layer, block in enumerate(model.model.layers, 1):
             block.self_attn.o_proj.weight[:, (torch.arange(64) // 8 != 5) | (layer != 2)] = 0
-        model.model.layers[1].self_attn.v_proj.weight[8:16, 0] += 1
+            block.mlp.down_proj.weight[:] = 0
+        model.model.layers[1].self_attn.v_proj.weight[:] = (torch.arange(32) == 0) / 4
         model.model.layers[1].self_attn.q_proj.weight[:] = 0
     run, given = by_hand.probed(model, pool="last", layers=6, where="template_id=2")
     effects = aqstore.ablate(run, top="1,2", draws=3, **given)

@@ -246,3 +246,18 @@ def test_the_pool_of_tokens_is_probed_and_tested_by_token():
     expected = aqstore.probe(ours.tokens, test=theirs.tokens, layers=0, out="explicit")
     assert found.records == expected.records
     assert len(used(found)[0]) == len(ours.tokens)
+
+
+@pytest.mark.parametrize("pattern", ["scores.json", "folds/*", "predictions/*/*/*", "probes/*/*/*"])
+def test_a_file_cut_short_is_named(store_of, pattern):
+    values = np.random.default_rng(0).normal(size=(30, 4))
+    path = aqstore.probe(store_of(values, score=values[:, 0]), controls=False).path
+    (file,) = path.glob(pattern)
+    file.write_bytes(file.read_bytes()[:40])
+
+    def read():
+        results = aqstore.open_results(path)
+        return results.predictions(0), results.probe(0)
+
+    with pytest.raises(aqstore.AqstoreError, match=f"{file.name} cannot be read"):
+        read()
