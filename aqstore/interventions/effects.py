@@ -14,11 +14,13 @@ import pandas as pd
 from aqstore.analysis import saving
 from aqstore.analysis.findings import plain
 from aqstore.console import log
+from aqstore.interventions.stored_probe import StoredProbe
 from aqstore.models.checkpoint import public_name
-from aqstore.probing.results import RESULTS, Results
+from aqstore.probing.results import RESULTS
 from aqstore.store.files import digest_of
 
 INTERVENTIONS = "interventions"  # in a probe run's folder
+NO_SETTINGS = ("results", "model", "tokenizer", "trust_remote_code", "device", "memory", "out")
 WHOLE_NUMBERS = ("layer", "head", "neuron", "count")
 
 
@@ -48,24 +50,25 @@ class Effects:
 class Output:
     """Made before any work, so that a folder which cannot be used costs no time."""
 
-    def __init__(self, kind: str, out: str | PathLike[str] | None, run: Results | None) -> None:
-        self.kind, self.folder = kind, saving.out_folder(out, kind) if out else None
-        inside = run and not run.sent and os.access(run.path, os.W_OK)
-        self.parent = run.path / INTERVENTIONS if run and inside else RESULTS
-        self.run = run and run.run["settings"]
+    def __init__(self, kind: str, arguments: Mapping[str, Any], probe: StoredProbe | None) -> None:
+        self.kind, self.parent, self.run = kind, RESULTS, None
+        self.folder = saving.out_folder(arguments["out"], kind) if arguments["out"] else None
+        self.settings = {name: own for name, own in arguments.items() if name not in NO_SETTINGS}
+        if probe:
+            self.settings |= probe.settings
+            self.run = probe.results.run["settings"]
+            if not probe.results.sent and os.access(probe.results.path, os.W_OK):
+                self.parent = probe.results.path / INTERVENTIONS
 
     def save(
-        self,
-        tables: dict[str, pd.DataFrame],
-        remarks: list[str],
-        settings: Mapping[str, Any],
-        inputs: object = None,
+        self, tables: dict[str, pd.DataFrame], remarks: list[str], inputs: object, **settled: Any
     ) -> Effects:
-        """Its name follows the settings and other `inputs`, so it replaces only its own repeat."""
-        given = {name: _as_text(own) for name, own in settings.items() if own is not None}
-        folder = (
-            self.folder or self.parent / f"{self.kind}-{digest_of([given, inputs, self.run])[:8]}"
-        )
+        """`settled` are what defaults came to. The folder is named by the settings and the other
+        `inputs`, so a run replaces only its own repeat."""
+        settings = (self.settings | settled).items()
+        given = {name: _as_text(own) for name, own in settings if not (own is None or own is False)}
+        name = f"{self.kind}-{digest_of([given, inputs, self.run])[:8]}"
+        folder = self.folder or self.parent / name
         tables = {
             name: table.astype({own: "Int64" for own in WHOLE_NUMBERS if own in table})
             for name, table in tables.items()

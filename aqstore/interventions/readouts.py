@@ -9,7 +9,6 @@ from torch.nn import functional
 
 from aqstore.interventions.stored_probe import StoredProbe, Tensors
 from aqstore.interventions.subject import Subject
-from aqstore.models import sites
 from aqstore.models.runner import Key
 from aqstore.models.sites import Tap, Taps
 from aqstore.models.tokens import Tokens
@@ -41,8 +40,7 @@ class Readout:
             found = outputs(own, values[:, probe.features].cpu().double())
             return functional.pad(found, (int(found.shape[1] == 1), 0))
 
-        site, layer = probe.point
-        return cls(probe.key, sites.choose_taps(subject.engine.model, [site], [layer]), read)
+        return cls(probe.key, probe.taps(subject.engine.model), read)
 
     def differences(self, values: torch.Tensor, chosen: np.ndarray) -> torch.Tensor:
         """For each row, the first of its two `chosen` outputs minus the second."""

@@ -15,7 +15,6 @@ from aqstore.extraction.reading import Reader
 from aqstore.interventions.distances import TOLERANCES, distances
 from aqstore.interventions.samples import Sample, samples
 from aqstore.interventions.subject import loaded, room_for
-from aqstore.memory import read_memory
 from aqstore.models import anatomy, loading, sites
 from aqstore.models.checkpoint import Checkpoint
 from aqstore.models.engine import Engine
@@ -52,7 +51,7 @@ def store_model(
     memory: int | str | None = None,
 ) -> Iterator["StoreModel"]:
     """The Hub commit that the store records, or the `model` given. No weights are loaded yet."""
-    recipe, cap = recipe_of(store), None if memory is None else read_memory(memory)
+    recipe = recipe_of(store)
     if model is None and (trust_remote_code or tokenizer is not None):
         raise AqstoreError("Name the model that you trust, or whose tokenizer it is, with --model.")
     with ExitStack() as closing:
@@ -61,7 +60,8 @@ def store_model(
             checkpoint = closing.enter_context(recorded_model(name, recipe))
         else:
             checkpoint = given_model(model, tokenizer, recipe, trust_remote_code)
-        yield StoreModel(store, recipe, checkpoint, room_for(checkpoint, device, recipe.dtype, cap))
+        room = room_for(checkpoint, device, recipe.dtype, memory)
+        yield StoreModel(store, recipe, checkpoint, room)
 
 
 @dataclass(frozen=True)

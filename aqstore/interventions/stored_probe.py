@@ -7,10 +7,12 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
+from transformers import PreTrainedModel
 
 from aqstore.analysis.samples import Run, Sample
 from aqstore.analysis.sweeps import Sweep, sweeps
 from aqstore.errors import AqstoreError, listing
+from aqstore.models import sites
 from aqstore.models.runner import Key
 from aqstore.models.sites import Point
 from aqstore.probing.results import Results, open_results
@@ -97,6 +99,9 @@ class StoredProbe:
     @cached_property
     def tensors(self) -> Tensors:
         return self.results.probe(self.sweep.layer, **self.sweep.where(self.sweep.head))
+
+    def taps(self, model: PreTrainedModel) -> sites.Taps:
+        return sites.choose_taps(model, [self.sweep.site], [self.sweep.layer])
 
     def slopes(self, tensors: Tensors) -> np.ndarray:
         """(output, feature): what each output gains for a unit of the model's own activations."""

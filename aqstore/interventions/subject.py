@@ -11,6 +11,7 @@ from aqstore.console import log
 from aqstore.errors import AqstoreError
 from aqstore.extraction.plan import find_room
 from aqstore.extraction.ranks import Ranks
+from aqstore.memory import read_memory
 from aqstore.models import anatomy, devices, kernels, loading
 from aqstore.models.checkpoint import Checkpoint
 from aqstore.models.engine import Engine
@@ -22,11 +23,12 @@ from aqstore.models.self_check import fastest_runner
 from aqstore.models.sites import Point, Tap, Taps
 
 
-def room_for(checkpoint: Checkpoint, device: Any, dtype: Any, cap: int | None) -> Room:
+def room_for(checkpoint: Checkpoint, device: Any, dtype: Any, memory: int | str | None) -> Room:
     """A loaded model stays as it is, unless it is told."""
     own = (None, None) if isinstance(checkpoint.source, str) else loading.home(checkpoint.source)
     chosen = devices.choose_device(device or own[0])
     precision = devices.choose_dtype(dtype or own[1], checkpoint.config, chosen)
+    cap = None if memory is None else read_memory(memory)
     return find_room(chosen, precision, cap, device, Ranks())
 
 

@@ -13,7 +13,7 @@ from scipy import stats
 
 import aqstore
 from aqstore.interventions.estimates import ratios
-from aqstore.interventions.patching import job, sweep
+from aqstore.interventions.patching import running, sweep
 from aqstore.models.anatomy import PACKING_FAMILIES
 
 PAIRS = by_hand.pairs()
@@ -150,7 +150,7 @@ def test_attribution_is_the_gradient_times_the_difference(family, site):
 def test_how_pairs_are_cut_up_changes_nothing(method, monkeypatch):
     model = by_hand.model()
     whole = patched(model, method=method, span="all,last")
-    monkeypatch.setattr(job, "KEPT_BYTES", 9000)
+    monkeypatch.setattr(running, "KEPT_BYTES", 9000)
     monkeypatch.setattr(sweep, "PATCHES_AT_ONCE", 3)
     pd.testing.assert_frame_equal(patched(model, method=method, span="all,last"), whole, atol=1e-3)
 

@@ -58,13 +58,14 @@ def ablate(
     Half of the run's groups fit the probe, give the means and rank the components. The other half
     judges. The arguments are the flags of `aqstore ablate`.
     """
+    arguments = dict(locals())
     if (top is not None or bool(rank)) + (components is not None) + direction > 1:
         raise AqstoreError("Give one of --components, --direction, or --top with --rank.")
     if direction and site:
         raise AqstoreError("A direction lies in its probe's site. Give --probe-site, not --site.")
     draws, fill = read_count("--draws", draws, MOST_DRAWS), one_of("--fill", fill, ["mean", "zero"])
     probe = StoredProbe.of(results, target, probe_site, pool, probe_layer)
-    output, halves = Output("ablate", out, probe.results), Halves.of(probe, limit)
+    output, halves = Output("ablate", arguments, probe), Halves.of(probe, limit)
 
     with ExitStack() as closing:
         options = model, tokenizer, trust_remote_code, device, memory
@@ -87,8 +88,7 @@ def ablate(
     remarks = [*verdicts(effects, halves, ablations, draws)]
     if components is not None:
         remarks.append("If these were chosen on all groups, the held-out ones flatter them.")
-    settings = {"layers": layers, "fill": fill, "draws": draws, "limit": limit}
-    return output.save(tables, remarks, probe.settings | choice.settings | settings)
+    return output.save(tables, remarks, None, **choice.settings)
 
 
 def _passes(closing: ExitStack, source: StoreModel, halves: Halves) -> tuple[Passes, str | None]:

@@ -13,7 +13,6 @@ from aqstore.interventions.ablation.judging import Outcome
 from aqstore.interventions.readouts import losses
 from aqstore.interventions.stored_probe import Tensors
 from aqstore.interventions.subject import Subject
-from aqstore.models import sites
 from aqstore.models.runner import Edit, Runner
 from aqstore.models.sites import Tap, Taps
 from aqstore.models.tokens import Tokens
@@ -36,8 +35,7 @@ class Passes:
 
     @property
     def taps(self) -> Taps:
-        site, layer = self.halves.probe.point
-        return sites.choose_taps(self.subject.engine.model, [site], [layer])
+        return self.halves.probe.taps(self.subject.engine.model)
 
     def means(self, runner: Runner, taps: Taps) -> Fills:
         """Over the training prompts, of each prompt's mean over its tokens."""

@@ -1,37 +1,31 @@
 """`patch`: how much of a clean prompt's effect each part of the model restores in its twin."""
 
-from collections.abc import Iterator
 from contextlib import ExitStack
 from os import PathLike
 from typing import Any
 
-import numpy as np
 import torch
 
-from aqstore.console import log, progress
+from aqstore.console import log
 from aqstore.errors import AqstoreError
 from aqstore.extraction.reading import Reader
-from aqstore.interventions.attribution import for_gradients
 from aqstore.interventions.components import Components
 from aqstore.interventions.effects import Effects, Output
 from aqstore.interventions.estimates import DRAWS, MOST_DRAWS
 from aqstore.interventions.patching.alignment import Alignment
 from aqstore.interventions.patching.contrasts import Contrast
 from aqstore.interventions.patching.layout import Layout
-from aqstore.interventions.patching.pairs import Pairing, Pairs
-from aqstore.interventions.patching.sweep import Sweep
+from aqstore.interventions.patching.pairs import Pairing
+from aqstore.interventions.patching.running import run
 from aqstore.interventions.readouts import Readout
 from aqstore.interventions.store_model import Model, store_model
 from aqstore.interventions.stored_probe import StoredProbe
-from aqstore.interventions.subject import Subject, loaded, room_for
-from aqstore.memory import read_memory
-from aqstore.models import anatomy, loading, survey
+from aqstore.interventions.subject import loaded, room_for
+from aqstore.models import anatomy, loading
 from aqstore.models.checkpoint import resolve
 from aqstore.probing.results import Results
 from aqstore.probing.settings import read_count
 from aqstore.store.selection import Layers, Names, Where, comma_parts
-
-KEPT_BYTES = 2**29  # of activations, for the pairs that are patched together
 
 
 def patch(
@@ -71,6 +65,7 @@ def patch(
     The effect is the read-out of a probe in `results`, or without those, the `model`'s logit of the
     answer minus that of the distractor. The other arguments are the flags of `aqstore patch`.
     """
+    arguments = dict(locals())
     draws = read_count("--draws", draws, MOST_DRAWS)
     choice = target, probe_site, pool, probe_layer
     if results is None and (model is None or dataset is None):
@@ -80,7 +75,7 @@ def patch(
     if results is not None and (chat or revision or dtype):
         raise AqstoreError("With RESULTS, the store sets --chat, --revision and --dtype.")
     probe = None if results is None else StoredProbe.of(results, *choice)
-    output = Output("patch", out, probe.results if probe else None)
+    output = Output("patch", arguments, probe)
 
     with ExitStack() as closing:
         if probe:
@@ -89,9 +84,7 @@ def patch(
             checkpoint, room, reader = source.checkpoint, source.room, source.reader([probe.array])
         else:
             checkpoint = resolve(model, tokenizer, revision, trust_remote_code)  # type: ignore[arg-type]
-            room = room_for(
-                checkpoint, device, dtype, None if memory is None else read_memory(memory)
-            )
+            room = room_for(checkpoint, device, dtype, memory)
             reader = Reader(checkpoint, ("last",), chat, None, None)
         outline = anatomy.text_model(loading.outline(checkpoint, room.dtype))
         parts = Components.of(outline, site, layers, probe.point if probe else None)
@@ -104,8 +97,6 @@ def patch(
             pairs = pairing.from_dataset(dataset, templates, text_column)
         alignment = Alignment.of(pairs)
         spans = {name: alignment.span(name) for name in layout.spans}
-        if anatomy.continues(checkpoint.config):  # so earlier tokens are the same in both
-            spans = {name: mask & alignment.diverged for name, mask in spans.items()}
         contrast = Contrast.of(pairs, checkpoint, probe, answer, distractor)
         log.info(f"Patching {len(pairs):,} pairs. The effect is {contrast.name}.")
 
@@ -116,63 +107,11 @@ def patch(
         if probe:
             source.require_same(subject.engine, [probe.array])
             readout = Readout.of_probe(subject, probe, probe.tensors)
-        ends, gains = _run(subject, readout, layout, pairs, contrast, alignment.donors, spans)
+        ends, gains = run(subject, readout, layout, pairs.groups, contrast, alignment, spans)
 
-    settings = {"model": checkpoint.name, "revision": revision, "dataset": dataset}
-    settings |= {"templates": templates, "text_column": text_column, "chat": chat or None}
-    settings |= {"clean": clean, "corrupted": corrupted, "group": group, "limit": limit}
-    settings |= {"answer": answer, "distractor": distractor, "dtype": dtype and str(dtype)}
-    settings |= {"layers": layers, **layout.settings, **(probe.settings if probe else {})}
     tables = {"effects": layout.table(ends, gains, pairs.groups), "pairs": pairs.table(ends)}
     remarks = [*contrast.remarks(ends, pairs), *layout.remarks()]
     inputs = checkpoint.weights, pairs.clean.texts, pairs.corrupted.texts, contrast.answers.tolist()
-    return output.save(tables, remarks, settings, inputs)
-
-
-def _run(
-    subject: Subject,
-    readout: Readout,
-    layout: Layout,
-    pairs: Pairs,
-    contrast: Contrast,
-    donors: np.ndarray,
-    spans: dict[str, np.ndarray],
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each pair's clean and corrupted effect, and what each patch adds in each group."""
-    parts, (clean, corrupted) = layout.components, contrast.tokens
-    ends = np.empty((len(pairs), 2))
-    gains = np.zeros((pairs.groups.max() + 1, layout.size), np.float32)
-    with ExitStack() as fast, progress("Patching", len(pairs), "pairs") as bar:
-        runner = fast.enter_context(subject.running({**parts.taps, **readout.taps}, ["last"]))
-        width = survey.widths(runner)[parts.site] + subject.engine.model.config.hidden_size
-        if layout.estimates:
-            fast.close()
-            runner = for_gradients(subject, runner)
-        kept = min(KEPT_BYTES, subject.engine.placement.waiting) // (4 * width * len(parts.taps))
-        for rows in corrupted.runs(kept):
-            own, twins = corrupted.of_rows(rows), clean.take(rows)
-            sweep = Sweep(
-                runner,
-                readout,
-                parts,
-                twins,
-                corrupted.take(rows),
-                contrast.answers[rows],
-                donors[own] + np.repeat(twins.starts, corrupted.lengths[rows]),
-                {name: mask[own] for name, mask in spans.items()},
-            )
-            ends[rows], start = sweep.ends(), bar.n
-            for done, (numbers, found) in _gains(sweep, layout):
-                np.add.at(gains, np.ix_(pairs.groups[rows], numbers), found)
-                bar.update(start + len(rows) * done // layout.size - bar.n)
-    return ends, gains
-
-
-def _gains(sweep: Sweep, layout: Layout) -> Iterator[tuple[int, tuple[Any, np.ndarray]]]:
-    """How many patches are behind, and the latest ones' numbers and gains (pair, patch)."""
-    if layout.estimates:
-        yield layout.size, (range(layout.size), sweep.estimated().reshape(-1, layout.size))
-        return
-    done = 0
-    for numbers, found in sweep.exact(layout.patches):
-        yield (done := done + len(numbers)), (numbers, found)
+    return output.save(
+        tables, remarks, inputs, **layout.settings, model=None if probe else checkpoint.name
+    )

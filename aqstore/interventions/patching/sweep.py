@@ -76,7 +76,7 @@ class Sweep:
         """(pair, 2): the effect in the clean prompt and in the corrupted one."""
         return np.column_stack([self._effects(own) for own in (self._clean, self._corrupted)])
 
-    def exact(self, patches: Sequence[Patch]) -> Iterator[tuple[list[int], np.ndarray]]:
+    def exact(self, patches: Sequence[Patch]) -> Iterator[tuple[Sequence[int], np.ndarray]]:
         """Some patches' numbers at a time, with what they add to the effect (pair, patch)."""
         before = self._effects(self._corrupted)
         order = sorted(range(len(patches)), key=lambda number: patches[number].entry)
@@ -87,8 +87,8 @@ class Sweep:
                 yield numbers, found.reshape(len(numbers), -1).T - before[:, None]
                 del left[:PATCHES_AT_ONCE]
 
-    def estimated(self) -> np.ndarray:
-        """The same to first order, for each component alone: (pair, span, layer, component)."""
+    def estimated(self) -> Iterator[tuple[Sequence[int], np.ndarray]]:
+        """The same to first order, for each span and each component alone, all at once."""
         tokens, parts, runner = self.corrupted, self.components, self._runner({})
         found = torch.zeros(len(tokens.ids), len(self.spans), len(parts.taps), parts.count)
         owners = torch.from_numpy(np.repeat(np.arange(len(tokens.ids)), tokens.lengths))
@@ -107,7 +107,7 @@ class Sweep:
                 found[:, number, layer].index_add_(
                     0, owners[token[span[token]]], gains[span[token]]
                 )
-        return found.numpy()
+        yield range(found[0].numel()), found.flatten(1).numpy()
 
     def _patched(self, patches: Sequence[Patch], entry: int) -> dict[Key, torch.Tensor]:
         """A row for each patch and pair."""

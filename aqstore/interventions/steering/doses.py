@@ -10,30 +10,49 @@ import pandas as pd
 import torch
 
 from aqstore.interventions.estimates import control, ratios
-from aqstore.interventions.readouts import LOGIT_ROWS, Readout
+from aqstore.interventions.readouts import LOGIT_ROWS
 from aqstore.interventions.steering.cues import Cues, Followed
+from aqstore.interventions.subject import Subject
+from aqstore.models import anatomy
 from aqstore.models.batches import Batch
+from aqstore.models.hooks import edited
 from aqstore.models.runner import Edit, Runner
 from aqstore.models.sites import Taps
 
 
 @dataclass(frozen=True)
 class Doses:
+    subject: Subject
     runner: Runner
-    readout: Readout
     taps: Taps  # the one that is steered
     cues: Cues
 
     def chances(self, added: torch.Tensor | None = None) -> torch.Tensor:
         """Log-probabilities (prompt, vocabulary), with this vector added to every token."""
         edit = None if added is None else Edit(self.taps, lambda _, __, own: own + added.to(own))
-        final = self.runner.gather(self.cues.tokens, self._batches, edit)[self.readout.key]
+        (final,) = self.runner.gather(self.cues.tokens, self._batches, edit).values()
         with torch.no_grad():
-            return torch.cat([*map(self.readout.outputs, final.split(LOGIT_ROWS))]).log_softmax(1)
+            return torch.cat([*map(self.subject.logits, final.split(LOGIT_ROWS))]).log_softmax(1)
 
     @cached_property
     def unsteered(self) -> torch.Tensor:
         return self.chances()
+
+    @property
+    def usual_chances(self) -> np.ndarray:
+        """Each token's mean probability."""
+        return self.unsteered.exp().mean(dim=0).cpu().numpy()
+
+    def generations(
+        self, added: torch.Tensor, count: int, max_tokens: int
+    ) -> Iterator[dict[str, str]]:
+        """Of the first prompts, where the model can continue them."""
+        if not (max_tokens and anatomy.continues(self.subject.checkpoint.config)):
+            return
+        with edited(self.subject.engine.model, self.taps, lambda _, own: own + added.to(own)):
+            answers = self.subject.generator(max_tokens).answers(self.cues.tokens.ids[:count])
+        for prompt, answer in zip(self.cues.texts, answers, strict=False):
+            yield {"prompt": prompt, "text": answer.text}
 
     @cached_property
     def _batches(self) -> list[Batch]:

@@ -1,6 +1,6 @@
 """`steer`: add a probe's direction at a range of strengths."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack
 from os import PathLike
 from typing import Any
@@ -19,9 +19,7 @@ from aqstore.interventions.steering.cues import Cues, Followed
 from aqstore.interventions.steering.doses import Doses
 from aqstore.interventions.store_model import Model, store_model
 from aqstore.interventions.stored_probe import StoredProbe
-from aqstore.interventions.subject import Subject, loaded
-from aqstore.models import anatomy, sites
-from aqstore.models.hooks import edited
+from aqstore.interventions.subject import loaded
 from aqstore.probing.results import Results
 from aqstore.probing.settings import read_count
 from aqstore.store.selection import Names, comma_parts, names
@@ -59,21 +57,19 @@ def steer(
     A strength is the length of the added vector, in the units of the activations themselves. The
     arguments are the flags of `aqstore steer`.
     """
-    draws, generate = (
-        read_count("--draws", draws, MOST_DRAWS),
-        read_count("--generate", generate, MOST_DRAWS),
-    )
+    arguments = dict(locals())
+    draws = read_count("--draws", draws, MOST_DRAWS)
+    generate = read_count("--generate", generate, MOST_TOKENS)
     max_tokens = read_count("--max-tokens", max_tokens, MOST_TOKENS)
     probe = StoredProbe.of(results, target, probe_site, pool, probe_layer)
     slope, number = _slope(probe, toward)
-    direction = torch.from_numpy(slope / np.linalg.norm(slope)).float()
     spread = float(np.linalg.norm(probe.tensors["scale"]))
-    strengths, output = _strengths(strengths, spread), Output("steer", out, probe.results)
+    strengths, output = _strengths(strengths, spread), Output("steer", arguments, probe)
 
     with ExitStack() as closing:
         options = model, tokenizer, trust_remote_code, device, memory
         source = closing.enter_context(store_model(probe.store, *options))
-        checkpoint, (site, layer) = source.checkpoint, probe.point
+        checkpoint = source.checkpoint
         cues = Cues.of(probe, source.reader([probe.array]), dataset, text_column, limit)
         words = names(answer), names(distractor)
         named = Followed.named(checkpoint, cues, *words) if any(words) else None
@@ -81,47 +77,36 @@ def steer(
         longest = int(cues.tokens.lengths.max()) + max_tokens
         subject = closing.enter_context(loaded(checkpoint, source.room, longest))
         source.require_same(subject.engine, [probe.array])
-        readout, taps = (
-            Readout.of_logits(subject),
-            sites.choose_taps(subject.engine.model, [site], [layer]),
-        )
-        doses = Doses(
-            closing.enter_context(subject.running(readout.taps, ["word"])), readout, taps, cues
-        )
-        followed = named or Followed.usual(
-            checkpoint, cues, probe, number, doses.unsteered.exp().mean(0).cpu().numpy()
-        )
-        vectors = torch.zeros(1 + draws, len(direction))
-        vectors[0] = direction
-        for draw, own in enumerate(vectors[1:, probe.features]):
-            own[:] = random_directions(1, len(own), [draw])[0]
-        rows, written = [], []
+        runner = closing.enter_context(subject.running(Readout.of_logits(subject).taps, ["word"]))
+        doses = Doses(subject, runner, probe.taps(subject.engine.model), cues)
+        followed = named or Followed.usual(checkpoint, cues, probe, number, doses.usual_chances)
+
+        directions, rows, written = _directions(slope, probe.features, draws), [], []
         with progress("Steering", len(strengths), "strengths") as bar:
             for strength in strengths:
                 about = {"strength": strength, "probe_shift": strength * np.linalg.norm(slope)}
-                rows += [about | row for row in doses.rows(followed, strength * vectors)]
-                if generate and max_tokens and anatomy.continues(checkpoint.config):
-                    some = _generations(subject, doses, strength * direction, generate, max_tokens)
-                    written += [{"strength": strength} | row for row in some]
+                rows += [about | row for row in doses.rows(followed, strength * directions)]
+                some = doses.generations(strength * directions[0], generate, max_tokens)
+                written += [{"strength": strength} | row for row in some]
                 bar.update()
 
-    tables = {"effects": pd.DataFrame(rows)} | (
-        {"generations": pd.DataFrame(written)} if written else {}
-    )
+    tables = {"effects": rows, "generations": written}
     remarks = [
         f"A strength is the length of the vector added along {probe}. The stored vectors lie about "
         f"{spread:.3g} from their mean. The control is {draws} random directions of that length.",
         *followed.remarks,
     ]
-    settings = {
-        "toward": toward,
-        "strengths": strengths,
-        "dataset": dataset,
-        "text_column": text_column,
-    }
-    settings |= {"answer": answer, "distractor": distractor, "generate": generate}
-    settings |= {"max_tokens": max_tokens, "draws": draws, "limit": limit}
-    return output.save(tables, remarks, probe.settings | settings, cues.texts)
+    tidy = {name: pd.DataFrame(own) for name, own in tables.items() if own}
+    return output.save(tidy, remarks, cues.texts, strengths=strengths)
+
+
+def _directions(slope: np.ndarray, features: slice, draws: int) -> torch.Tensor:
+    """Of length 1: the probe's, and then random ones among the features that it reads."""
+    found = torch.zeros(1 + draws, len(slope))
+    found[0] = torch.from_numpy(slope / np.linalg.norm(slope))
+    for draw, own in enumerate(found[1:, features]):
+        own[:] = random_directions(1, len(own), [draw])[0]
+    return found
 
 
 def _slope(probe: StoredProbe, toward: Any) -> tuple[np.ndarray, int | None]:
@@ -142,18 +127,8 @@ def _slope(probe: StoredProbe, toward: Any) -> tuple[np.ndarray, int | None]:
 def _strengths(given: str | float | Iterable[float] | None, spread: float) -> list[float]:
     """In order, and with 0 among them."""
     usual = [f"{sign * spread * own:.2g}" for own in SPREADS for sign in (1, -1)]
-    found = pd.to_numeric(
-        pd.Series(comma_parts(usual if given is None else given)), errors="coerce"
-    )
+    parts = comma_parts(usual if given is None else given)
+    found = pd.to_numeric(pd.Series(parts), errors="coerce")
     if not np.isfinite(found).all():
         raise AqstoreError(f"--strengths takes numbers, like -20,-10,10,20, and not '{given}'.")
     return sorted({0.0, *map(float, found)})
-
-
-def _generations(
-    subject: Subject, doses: Doses, added: torch.Tensor, count: int, max_tokens: int
-) -> Iterator[dict[str, str]]:
-    with edited(subject.engine.model, doses.taps, lambda _, own: own + added.to(own)):
-        answers = subject.generator(max_tokens).answers(doses.cues.tokens.ids[:count])
-    for prompt, answer in zip(doses.cues.texts, answers, strict=False):
-        yield {"prompt": prompt, "text": answer.text}
