@@ -1,0 +1,1 @@
+"""Figures of probe runs, and the pages that show them."""
