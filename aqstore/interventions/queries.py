@@ -21,6 +21,8 @@ from aqstore.store.templates import TEMPLATE_ID, WORD, fitting_templates, plain_
 
 LANGUAGE = "language"
 
+Wording = tuple[str, Any]  # a template and its language
+
 
 @dataclass(frozen=True)
 class Queries:
@@ -43,16 +45,16 @@ class Queries:
 
 
 def read_queries(
-    store: Store, trained: np.ndarray, texts: str | Sequence[str], prompt: bool, span: str | None
+    store: Store, texts: str | Sequence[str], wordings: Sequence[Wording], span: str | None
 ) -> Queries:
-    """Words for the templates of the `trained` rows, if there are any and `prompt` is not set."""
+    """Words for these templates, or if there are none, whole prompts."""
     given = [texts] if isinstance(texts, str) else list(texts)
     if not given or not all(isinstance(text, str) and text.strip() for text in given):
         raise AqstoreError("Give one or more words or prompts to score, none of them empty.")
     if broken := [text for text in given if re.search("[\ud800-\udfff]", text)]:
         raise AqstoreError(f"{broken[0]!a:.60} is not UTF-8. Set the terminal to that encoding.")
     chat = bool(store.manifest.recipe and store.manifest.recipe.chat)
-    if not prompt and (wordings := _templates(store, trained)):
+    if wordings:
         if span is not None:
             raise AqstoreError("A word fills its templates' slots. --span goes with --prompt.")
         words = [*dict.fromkeys(text.strip() for text in given)]
@@ -76,8 +78,8 @@ def read_queries(
     return Queries(given, prompts, chat, np.arange(len(given)))
 
 
-def _templates(store: Store, trained: np.ndarray) -> list[tuple[str, Any]]:
-    """Each with its language. A probe of some templates knows nothing of the store's others."""
+def trained_templates(store: Store, trained: np.ndarray) -> list[Wording]:
+    """A probe of some templates knows nothing of the store's others."""
     if not {WORD, TEMPLATE_ID} <= {*store.manifest.columns}:
         return []
     cells = [
@@ -102,19 +104,26 @@ def pools_marked_spans(store: Store) -> bool:
     return marked and not recipe.role and manifest.text_column != CHAT_TEXT
 
 
-def rows_like(store: Store, queries: Queries, read: Sequence[str]) -> list[np.ndarray]:
-    """For each query, the rows of the store that have it, in any case. The model `read` these."""
-    if queries.kind == "word":
-        column, wanted = WORD, queries.texts
-    else:
-        column, wanted = CHAT_TEXT if queries.chat else str(store.manifest.text_column), list(read)
-    found: dict[str, list[int]] = {_folded(text): [] for text in wanted}
-    cells = (cell for table in store.tables.each() for cell in plain_cells(table, column))
-    for row, cell in enumerate(cells):
-        if cell is not None and (key := _folded(str(cell))) in found:
-            found[key].append(row)
-    return [np.array(found[_folded(text)], int) for text in wanted for _ in queries.languages]
+class RowFinder:
+    """Finds texts among a store's rows, in any case. It reads a column once, and keeps hashes."""
+
+    def __init__(self, store: Store) -> None:
+        self.store, self.hashes = store, dict[str, np.ndarray]()
+
+    def like(self, queries: Queries, read: Sequence[str]) -> list[np.ndarray]:
+        """For each query, the rows that have it. The model `read` these."""
+        if queries.kind == "word":
+            column, wanted = WORD, queries.texts
+        else:
+            column = CHAT_TEXT if queries.chat else str(self.store.manifest.text_column)
+            wanted = list(read)
+        if column not in self.hashes:
+            cells = (c for table in self.store.tables.each() for c in plain_cells(table, column))
+            self.hashes[column] = np.fromiter(map(_folded_hash, cells), np.int64)
+        hashes, keys = self.hashes[column], [*map(_folded_hash, wanted)]
+        rows = np.flatnonzero(np.isin(hashes, keys))
+        return [rows[hashes[rows] == key] for key in keys for _ in queries.languages]
 
 
-def _folded(text: str) -> str:
-    return text.strip().upper().casefold()
+def _folded_hash(cell: Any) -> int:
+    return hash(None if cell is None else str(cell).strip().upper().casefold())

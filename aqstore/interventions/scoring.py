@@ -1,6 +1,9 @@
 """`score`: what a run's probes make of words and prompts that it has not seen."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from functools import cached_property
 from os import PathLike
 from typing import Any
 
@@ -10,19 +13,21 @@ import torch
 
 from aqstore.console import log
 from aqstore.errors import AqstoreError, listing
-from aqstore.interventions.queries import Queries, pools_marked_spans, read_queries, rows_like
-from aqstore.interventions.store_model import Model, store_model
+from aqstore.interventions.predictions import predictions, tabled, tiers_follow_scores
+from aqstore.interventions.queries import (
+    Queries,
+    RowFinder,
+    Wording,
+    pools_marked_spans,
+    read_queries,
+    trained_templates,
+)
+from aqstore.interventions.store_model import Model, StoreModel, store_model
 from aqstore.models.runner import Key, Runner
 from aqstore.models.tokens import Tokens
-from aqstore.probing.narrowing import narrowed
 from aqstore.probing.results import Results, open_results
-from aqstore.prompts.lexicon import tiers
 from aqstore.store.manifest import TOKEN_POOL, Array
 from aqstore.store.reader import Store, open_store
-from aqstore.store.selection import head_features
-
-AXES = ("target", "site", "pool", "layer", "head")
-FIELDS = ("in_sample", *AXES, "best", "prediction", "tier", "spread", "confidence")
 
 
 def score(
@@ -44,34 +49,71 @@ def score(
     the `word` pool averages the `span`. A model that is not on the Hub must be given.
     """
     run = results if isinstance(results, Results) else open_results(results)
-    store = _store_of(run)
-    trained = {own["target"]: _training_rows(run, own["target"]) for own in run.run["targets"]}
-    queries = read_queries(store, np.concatenate([*trained.values()]), texts, prompt, span)
-    arrays = _arrays(run, store, queries)
-    with store_model(store, model, tokenizer, trust_remote_code, device, memory) as source:
-        reader = source.reader(arrays)
+    with closing(Scorer(run, model, tokenizer, trust_remote_code, device, memory)) as scorer:
+        return scorer.answer(texts, prompt, span).table
+
+
+@dataclass(frozen=True)
+class Answer:
+    table: pd.DataFrame  # as `score` gives it
+    prompts: list[str]  # what the model read
+    values: dict[Key, np.ndarray]  # (prompt, feature)
+
+
+class Scorer:
+    """A run's probes and their model, which stays loaded from the first answer until `close`."""
+
+    def __init__(self, run: Results, *options: Any) -> None:
+        """`options` are those of `store_model`."""
+        self.run, self.store, self._options = run, _store_of(run), options
+        self.trained = {
+            own["target"]: _training_rows(run, own["target"]) for own in run.run["targets"]
+        }
+        self._probed, self._finder = _arrays(self.store, run.records), RowFinder(self.store)
+        self._held, self._checked = ExitStack(), False
+        self._runner: Runner | None = None
+
+    @cached_property
+    def templates(self) -> list[Wording]:
+        return trained_templates(self.store, np.concatenate([*self.trained.values()]))
+
+    @cached_property
+    def _source(self) -> StoreModel:
+        return self._held.enter_context(store_model(self.store, *self._options))
+
+    @cached_property
+    def _binned(self) -> bool:
+        return tiers_follow_scores(self.store)
+
+    def load(self, longest: int) -> Runner:
+        """The first call places the model, with room for prompts of so many tokens."""
+        if self._runner is None:
+            self._runner = self._held.enter_context(self._source.running(self._probed, longest))
+        return self._runner
+
+    def close(self) -> None:
+        self._held.close()
+
+    def answer(
+        self, texts: str | Sequence[str], prompt: bool, span: str | None, **only: str
+    ) -> Answer:
+        """From all probes, or `only` those of a `target`, `site` and `pool`."""
+        queries = read_queries(self.store, texts, [] if prompt else self.templates, span)
+        records = [record for record in self.run.records if only.items() <= record.items()]
+        arrays = _answerable(self.store, _arrays(self.store, records), queries)
+        reader = self._source.reader(arrays)
         tokens = reader.tokens(read := reader.texts(queries.prompts))
         if any(tokens.cut):
             log.warning(f"Truncated {sum(map(bool, tokens.cut))} prompts, as the store does.")
-        with source.running(arrays, int(tokens.lengths.max())) as runner:
-            source.require_same(runner.engine, arrays)
-            values = _activations(runner, tokens)
-    alike, binned = rows_like(store, queries, read.texts), _tiers_follow_scores(store)
-    seen = {t: np.array([np.isin(own, rows).any() for own in alike]) for t, rows in trained.items()}
-    asked, parts = queries.table, []
-    for cell, found in _predictions(run, arrays, values, queries):
-        target, predicted = cell["target"], found["prediction"]
-        if target == "tier" and "confidence" in found:
-            found["tier"] = predicted
-        elif target == "score" and binned and "confidence" not in found:
-            found["tier"] = tiers(predicted.clip(0, 1))
-        # As objects, so that one target's classes do not take the type of another's numbers.
-        parts.append(asked.assign(in_sample=seen[target], **cell).join(found.astype(object)))
-    if not parts:
-        raise AqstoreError(f"No fit of {run.path.name} gave a score, so it has no probe to use.")
-    table = pd.concat(parts).sort_index(kind="stable").reset_index(drop=True)
-    names = [*dict.fromkeys([*asked.columns, *FIELDS, *table.columns])]
-    return table.reindex(columns=names).astype(dict.fromkeys(names[names.index("spread") :], float))
+        runner = self.load(int(tokens.lengths.max()))
+        if not self._checked:
+            self._source.require_same(runner.engine, self._probed)
+            self._checked = True
+        values = _activations(replace(runner, pools=reader.pools), tokens)
+        found = predictions(self.run, records, arrays, values, queries)
+        alike = self._finder.like(queries, read.texts)
+        seen = {t: [np.isin(own, rows).any() for own in alike] for t, rows in self.trained.items()}
+        return Answer(tabled(self.run, queries, found, seen, self._binned), read.texts, values)
 
 
 def _store_of(run: Results) -> Store:
@@ -94,14 +136,17 @@ def _training_rows(run: Results, target: str) -> np.ndarray:
     return folds["row"][folds["test"].isna()].to_numpy()
 
 
-def _arrays(run: Results, store: Store, queries: Queries) -> list[Array]:
+def _arrays(store: Store, records: Sequence[dict[str, Any]]) -> list[Array]:
     """Those that were probed, with just the layers that were."""
-    probed = {(record["site"], record["pool"], record["layer"]) for record in run.records}
-    arrays = [
+    probed = {(record["site"], record["pool"], record["layer"]) for record in records}
+    return [
         array.model_copy(update={"layers": layers})
         for array in store.arrays()
         if (layers := tuple(n for n in array.layers if (array.site, array.pool, n) in probed))
     ]
+
+
+def _answerable(store: Store, arrays: list[Array], queries: Queries) -> list[Array]:
     others = [array for array in arrays if array.pool != "word"]
     if queries.prompts.has_spans or others == arrays or not pools_marked_spans(store):
         return arrays
@@ -127,39 +172,3 @@ def _activations(runner: Runner, tokens: Tokens) -> dict[Key, np.ndarray]:
 
     runner.run(tokens, runner.plan(tokens), keep)
     return found
-
-
-def _predictions(
-    run: Results, arrays: Sequence[Array], values: dict[Key, np.ndarray], queries: Queries
-) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
-    """Each probe's place in the run, and its predictions by text. A failed fit has no probe."""
-    by_name = {(array.site, array.pool): array for array in arrays}
-    scored = (record for record in run.records if record["cv_value"] is not None)
-    cells: dict[tuple, bool] = {tuple(map(own.get, AXES)): own["best"] for own in scored}
-    for place, best in cells.items():
-        target, site, pool, layer, head = place
-        if array := by_name.get((site, pool)):
-            features = slice(None) if head is None else head_features(array, head)
-            own = values[site, pool, layer][:, features]
-            found = run.predict(own, layer, target, pool, site, head)
-            if len(queries.prompts.templates) > 1:
-                found = _averaged(found, queries.owners, run.used(target)["classes"])
-            yield dict(zip(AXES, place, strict=True), best=best), found
-
-
-def _averaged(found: pd.DataFrame, owners: np.ndarray, classes: Sequence[Any]) -> pd.DataFrame:
-    """Over each word's templates. Its class is the one of the highest mean probability."""
-    by_word = found.groupby(owners)
-    if not classes:
-        return by_word.agg(prediction=("prediction", "mean"), spread=("prediction", "std"))
-    chances = by_word[[f"p({c})" for c in classes]].mean()
-    chosen = [classes[number] for number in chances.to_numpy().argmax(axis=1)]
-    return chances.assign(prediction=chosen, confidence=chances.max(axis=1))
-
-
-def _tiers_follow_scores(store: Store) -> bool:
-    if not {"score", "tier"} <= {*store.manifest.columns}:
-        return False
-    rows = narrowed(store, ["score", "tier"]).rows
-    made = tiers(rows["score"])
-    return made is not None and made.astype("string").equals(rows["tier"].astype("string"))
