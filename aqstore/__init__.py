@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from aqstore.store.verification import verify
     from aqstore.workflows.analysing import analyze
     from aqstore.workflows.comparing import compare
+    from aqstore.workflows.exploring import explore
     from aqstore.workflows.labelling import label
     from aqstore.workflows.merging import merge
     from aqstore.workflows.recomputing import recompute
@@ -39,6 +40,7 @@ __all__ = [
     "analyze",
     "compare",
     "dry_run",
+    "explore",
     "export",
     "extract",
     "from_arrays",
@@ -67,6 +69,7 @@ _HOMES = {
     "analyze": "workflows.analysing:analyze",
     "compare": "workflows.comparing:compare",
     "dry_run": "extraction.estimate:dry_run",
+    "explore": "workflows.exploring:explore",
     "export": "exchange.exporting:export",
     "extract": "extraction.job:extract",
     "from_arrays": "store.importing:from_arrays",

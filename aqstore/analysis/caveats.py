@@ -19,7 +19,7 @@ def same_folds(results: Results, target: str) -> bool:
     return settings["select"] == "same-folds" and has_choice
 
 
-def of_run(sweep: Sweep) -> Iterator[str]:
+def of_scores(sweep: Sweep) -> Iterator[str]:
     sample, results = sweep.sample, sweep.run.results
     if results.run["settings"].get("ignore_groups"):
         yield "The run's folds split groups and pairs, which biases all of this."
@@ -27,6 +27,11 @@ def of_run(sweep: Sweep) -> Iterator[str]:
         yield "The run's folds split words, so a word is predicted by probes that saw it."
     if same_folds(results, sample.target):
         yield "The run's penalties were picked on the folds that score them, so it reads high."
+
+
+def of_run(sweep: Sweep) -> Iterator[str]:
+    sample = sweep.sample
+    yield from of_scores(sweep)
     if sweep.run.opened is not None and sweep.layers != sweep.stored_layers:
         yield (
             f"Only layers {layer_ranges(sweep.layers)} of {layer_ranges(sweep.stored_layers)} were "

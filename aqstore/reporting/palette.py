@@ -9,6 +9,7 @@ from matplotlib.colors import to_hex
 # Okabe and Ito's, with the pale yellow last and grey in the place of black, which is for marks.
 SERIES = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#777777", "#f0e442")
 INK, MUTED = "#1a1a1a", "#777777"
+MARK = "#d7191c"  # for the one thing to find, which also takes a shape of its own
 SEQUENTIAL, DIVERGING = "viridis", "RdBu_r"  # matplotlib's names
 
 

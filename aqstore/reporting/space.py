@@ -2,9 +2,9 @@
 
 import html
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,9 +22,16 @@ from aqstore.reporting import palette
 MOST_ROWS, MOST_POINTS = 2_000, 66_000  # points are rows × layers, at about 20 bytes each
 LONGEST_TEXT, LONGEST_NAME, LINE = 160, 40, 56  # characters
 BANDS = 5  # of a regressed target without tiers
-CONFIG = {"displaylogo": False, "responsive": True}  # for `Figure.to_html`
+# For `Figure.to_html`. By default, the toolbar has a button that uploads the figure.
+CONFIG = {"displaylogo": False, "responsive": True, "showSendToCloud": False}
 
-Mark = tuple[str, Mapping[int, np.ndarray]]  # a new text, and its activations by layer
+
+class Mark(NamedTuple):
+    """A new text, the prompts that it made, and each layer's activations (prompt, feature)."""
+
+    text: str
+    prompts: Sequence[str]
+    vectors: Mapping[int, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -47,9 +54,9 @@ class View:
         centre = vectors.mean(axis=0, dtype=float)
         return cls(points, shares, centre, np.linalg.pinv(points, 1e-6) @ (vectors - centre))
 
-    def place(self, vector: np.ndarray) -> np.ndarray:
-        """Where another activation lands. It does not move the axes."""
-        return self.axes @ (vector - self.centre)
+    def place(self, vectors: np.ndarray) -> np.ndarray:
+        """Where other activations land. They do not move the axes."""
+        return (vectors - self.centre) @ self.axes.T
 
 
 @dataclass(frozen=True)
@@ -99,12 +106,12 @@ class Space:
             for (kind, colour), own in zip(self.colours.items(), members, strict=True)
         ]
         if mark:
-            hover = [_lines(mark[0])]
-            traces.append(_trace(mark[0], hover, size=9, color=palette.INK, symbol="diamond"))
+            own = [*map(_lines, mark.prompts)]
+            traces.append(_trace(mark.text, own, size=6, color=palette.MARK, symbol="diamond"))
         steps = []
         for layer, view in self.views.items():
             clouds = [view.points[own] for own in members]
-            clouds += [view.place(mark[1][layer])[None]] if mark else []
+            clouds += [view.place(mark.vectors[layer])] if mark else []
             digits = 3 - int(np.log10(np.abs(view.points).max() or 1) // 1)
             moved = {
                 axis: [cloud[:, n].round(digits).tolist() for cloud in clouds]
@@ -132,6 +139,7 @@ class Space:
             "font": {"family": "system-ui, sans-serif", "color": palette.INK},
             "legend": {"title": {"text": _name(self.legend)}, "itemsizing": "constant", "y": 0.9},
             "showlegend": True,
+            "uirevision": self.legend,  # a new mark leaves the view as the reader turned it
             "hoverlabel": {"align": "left"},
             "scene": {"aspectmode": "cube", "camera": {"eye": {"x": 0.9, "y": -1.9, "z": 0.7}}},
             "sliders": [slider],

@@ -1,0 +1,43 @@
+"""One text's predictions through the layers, as HTML for the explorer."""
+
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader
+
+from aqstore.analysis import caveats
+from aqstore.analysis.sweeps import Sweep
+from aqstore.probing.metrics import METRICS
+from aqstore.reporting import palette
+
+_PAGES = Environment(loader=PackageLoader("aqstore.reporting"), autoescape=True)
+_PARTS: Any = _PAGES.get_template("explorer.html").make_module({"bar": palette.SERIES[0]})
+
+
+def of_text(sweep: Sweep, table: pd.DataFrame) -> str:
+    """`table` is what `score` gives for one text and this sweep's probes."""
+    truth, lines = sweep.sample.every["truth"], []
+    low, high = (0, 1) if sweep.sample.classes else (truth.min(), truth.max())
+    for line in table.astype(object).where(table.notna(), None).to_dict("records"):
+        cell = line["layer"], None if line["head"] is None else int(line["head"])
+        drawn = line["confidence" if sweep.sample.classes else "prediction"]
+        lines.append(
+            line
+            | {"head": cell[1], "held_out": sweep.fitted.get(cell)}
+            | {"best": cell == (sweep.layer, sweep.head), "blind": cell[0] in sweep.blind_layers}
+            | {"share": min(max((drawn - low) / ((high - low) or 1), 0), 1)}
+        )
+    metric = METRICS[sweep.sample.used["task"]][0].heading
+    return str(_PARTS.answer(lines, metric, low, high) + _remarks(sweep))
+
+
+def notice(sweep: Sweep, message: str, trouble: bool) -> str:
+    return str(_PARTS.notice(message, trouble) + _remarks(sweep))
+
+
+def caption(note: str, marks: int = 0) -> str:
+    return str(_PARTS.caption(note, marks))
+
+
+def _remarks(sweep: Sweep) -> Any:
+    return _PARTS.remarks([*sweep.run.results.remarks, *caveats.of_scores(sweep)])

@@ -1,0 +1,95 @@
+"""The explorer's page, in Gradio."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import gradio as gr
+from fastapi import FastAPI
+
+from aqstore.errors import AqstoreError
+from aqstore.reporting import course
+from aqstore.reporting.space import Mark
+from aqstore.workflows.explorer_answers import Answers, Choice
+
+TITLE = "aqstore explorer"
+# All that the page asks for. Gradio's other routes take uploads, serve files and fetch URLs.
+ROUTES = re.compile(
+    r"/(|config|theme\.css|favicon\.ico|manifest\.json|(assets|static|svelte)/.+"
+    r"|gradio_api/(info|queue/(join|data)|heartbeat/\w+))"
+)
+
+
+def app(answers: Answers) -> FastAPI:
+    """Mounted and not launched, so nothing of Gradio's can open a tunnel or choose an address."""
+    return gr.mount_gradio_app(
+        FastAPI(openapi_url=None),
+        _page(answers),
+        "",
+        theme=gr.themes.Default(primary_hue="blue", font=["system-ui"], font_mono=["monospace"]),
+        footer_links=[],
+        run_history=False,
+        pwa=True,  # the page asks for the manifest either way
+    )
+
+
+def _page(answers: Answers) -> gr.Blocks:
+    def show(number: int, typed: str, whole: bool, part: str) -> Iterator[dict[Any, Any]]:
+        choice = answers.choices[number]
+        try:
+            if not answers.is_loaded(choice):
+                yield _stored(choice, "Loading the model…")
+            words = answers.takes_words(choice)
+        except (AqstoreError, OSError) as error:
+            yield _stored(choice, f"New text cannot be scored. {error}", trouble=True)
+            return
+        marked = choice.pool == "word" and (whole or not words)
+        fields = {prompt: gr.update(visible=words), span: gr.update(visible=marked)}
+        if not typed.strip():
+            yield _stored(choice, f"Type a {'word or ' * words}prompt, and press Enter.") | fields
+            return
+        try:
+            answer = answers.answer(choice, typed, whole, part if marked and part else None)
+        except (AqstoreError, OSError) as error:
+            yield _stored(choice, str(error), trouble=True) | fields
+            return
+        vectors = {at: answer.values[choice.site, choice.pool, at] for at in choice.sweep.layers}
+        mark = Mark(typed, answer.prompts, vectors)
+        yield _shown(choice, course.of_text(choice.sweep, answer.table), mark) | fields
+
+    def _stored(choice: Choice, message: str, trouble: bool = False) -> dict[Any, Any]:
+        return _shown(choice, course.notice(choice.sweep, message, trouble))
+
+    def _shown(choice: Choice, panel: str, mark: Mark | None = None) -> dict[Any, Any]:
+        try:
+            space = choice.space
+        except (AqstoreError, OSError) as error:
+            return {table: panel, plot: None, caption: course.caption(str(error))}
+        said = course.caption(space.note, len(mark.prompts) if mark else 0)
+        return {table: panel, plot: space.figure(mark), caption: said}
+
+    with gr.Blocks(title=TITLE, analytics_enabled=False, fill_width=True) as page:
+        gr.Markdown(f"# {TITLE}")
+        labels = [(choice.label, number) for number, choice in enumerate(answers.choices)]
+        with gr.Row(equal_height=True):
+            chosen = gr.Dropdown(labels, value=0, label="Model and probe", filterable=False)
+            with gr.Column(), gr.Group():
+                text = gr.Textbox(label="Word or prompt", submit_btn="Score", autofocus=True)
+                prompt = gr.Checkbox(label="A whole prompt: fill no template", visible=False)
+                span = gr.Textbox(label="Span: the part of the prompt to average", visible=False)
+        with gr.Row():
+            with gr.Column(scale=2, min_width=380):
+                table = gr.HTML(elem_id="answer")
+            with gr.Column(scale=3, min_width=380):
+                plot = gr.Plot(show_label=False, buttons=[])
+                caption = gr.HTML()
+        gr.on(
+            [page.load, chosen.change, text.submit, prompt.input, span.submit],
+            show,
+            [chosen, text, prompt, span],
+            [table, plot, caption, prompt, span],
+            trigger_mode="always_last",
+            show_progress="minimal",
+            show_progress_on=table,
+        )
+    return page
