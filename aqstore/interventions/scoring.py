@@ -56,8 +56,8 @@ def score(
 @dataclass(frozen=True)
 class Answer:
     table: pd.DataFrame  # as `score` gives it
-    prompts: list[str]  # what the model read
     values: dict[Key, np.ndarray]  # (prompt, feature)
+    owners: np.ndarray  # each prompt's text and language, by number
 
 
 class Scorer:
@@ -113,7 +113,7 @@ class Scorer:
         found = predictions(self.run, records, arrays, values, queries)
         alike = self._finder.like(queries, read.texts)
         seen = {t: [np.isin(own, rows).any() for own in alike] for t, rows in self.trained.items()}
-        return Answer(tabled(self.run, queries, found, seen, self._binned), read.texts, values)
+        return Answer(tabled(self.run, queries, found, seen, self._binned), values, queries.owners)
 
 
 def _store_of(run: Results) -> Store:

@@ -35,8 +35,9 @@ def notice(sweep: Sweep, message: str, trouble: bool) -> str:
     return str(_PARTS.notice(message, trouble) + _remarks(sweep))
 
 
-def caption(note: str, marks: int = 0) -> str:
-    return str(_PARTS.caption(note, marks))
+def caption(note: str, marked: bool = False, apart: bool = False) -> str:
+    """A marked text lies `apart` if it is one prompt among means."""
+    return str(_PARTS.caption(note, marked, apart))
 
 
 def _remarks(sweep: Sweep) -> Any:

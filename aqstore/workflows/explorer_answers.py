@@ -43,15 +43,18 @@ class Choice:
         return Space.of(self.sweep)
 
 
+def _choices(name: str, run: Run) -> Iterator[Choice]:
+    """First the site and pool that the run's headline chose on all its rows."""
+    chosen = [own for own in run.results.findings.get("chosen", []) if own["fold"] < 0]
+    keys = (tuple(own[axis] for axis in AXES) for own in [*chosen, *run.results.records])
+    return (Choice(name, run, *key) for key in dict.fromkeys(keys))
+
+
 class Answers:
     """It holds one run's model at a time. `options` are each run's, as `store_model` takes them."""
 
     def __init__(self, runs: Mapping[str, Run], options: Mapping[str, Sequence[object]]) -> None:
-        self.choices = [
-            Choice(name, run, *key)
-            for name, run in runs.items()
-            for key in dict.fromkeys(tuple(own[a] for a in AXES) for own in run.results.records)
-        ]
+        self.choices = [own for name, run in runs.items() for own in _choices(name, run)]
         self._options, self._held = options, ExitStack()
         self._loaded: dict[str, Scorer] = {}
         self._thread = ThreadPoolExecutor(1)  # torch's current device belongs to a thread

@@ -6,10 +6,12 @@ from typing import Any
 
 import gradio as gr
 from fastapi import FastAPI
+from gradio.components.plot import PlotData
+from plotly.io.json import to_json_plotly
 
 from aqstore.errors import AqstoreError
 from aqstore.reporting import course
-from aqstore.reporting.space import Mark
+from aqstore.reporting.space import CONFIG, Mark
 from aqstore.workflows.explorer_answers import Answers, Choice
 
 TITLE = "aqstore explorer"
@@ -54,33 +56,34 @@ def _page(answers: Answers) -> gr.Blocks:
             yield _stored(choice, str(error), trouble=True) | fields
             return
         vectors = {at: answer.values[choice.site, choice.pool, at] for at in choice.sweep.layers}
-        mark = Mark(typed, answer.prompts, vectors)
-        yield _shown(choice, course.of_text(choice.sweep, answer.table), mark) | fields
+        mark = Mark(typed, vectors, answer.owners)
+        yield _shown(choice, course.of_text(choice.sweep, answer.table), mark, whole) | fields
 
     def _stored(choice: Choice, message: str, trouble: bool = False) -> dict[Any, Any]:
         return _shown(choice, course.notice(choice.sweep, message, trouble))
 
-    def _shown(choice: Choice, panel: str, mark: Mark | None = None) -> dict[Any, Any]:
+    def _shown(
+        choice: Choice, panel: str, mark: Mark | None = None, whole: bool = False
+    ) -> dict[Any, Any]:
         try:
             space = choice.space
         except (AqstoreError, OSError) as error:
             return {table: panel, plot: None, caption: course.caption(str(error))}
-        said = course.caption(space.note, len(mark.prompts) if mark else 0)
-        return {table: panel, plot: space.figure(mark), caption: said}
+        said = course.caption(space.note, mark is not None, space.words and whole)
+        figure = to_json_plotly(space.figure(mark).to_dict() | {"config": CONFIG})
+        return {table: panel, plot: PlotData(type="plotly", plot=figure), caption: said}
 
     with gr.Blocks(title=TITLE, analytics_enabled=False, fill_width=True) as page:
         gr.Markdown(f"# {TITLE}")
         labels = [(choice.label, number) for number, choice in enumerate(answers.choices)]
-        with gr.Row(equal_height=True):
-            chosen = gr.Dropdown(labels, value=0, label="Model and probe", filterable=False)
-            with gr.Column(), gr.Group():
+        with gr.Row():
+            with gr.Column(scale=2, min_width=380):
                 text = gr.Textbox(label="Word or prompt", submit_btn="Score", autofocus=True)
                 prompt = gr.Checkbox(label="A whole prompt: fill no template", visible=False)
                 span = gr.Textbox(label="Span: the part of the prompt to average", visible=False)
-        with gr.Row():
-            with gr.Column(scale=2, min_width=380):
                 table = gr.HTML(elem_id="answer")
             with gr.Column(scale=3, min_width=380):
+                chosen = gr.Dropdown(labels, value=0, label="Model and probe", filterable=False)
                 plot = gr.Plot(show_label=False, buttons=[])
                 caption = gr.HTML()
         gr.on(

@@ -14,7 +14,7 @@ from aqstore.console import log
 from aqstore.errors import AqstoreError
 from aqstore.probing.results import Results, open_results
 from aqstore.store.selection import Names
-from aqstore.workflows.comparing import Given, _labels
+from aqstore.workflows.comparing import Given, run_names
 
 if TYPE_CHECKING:
     import torch
@@ -70,7 +70,7 @@ def explore(
     if not given:
         raise AqstoreError("Give the results folders to explore.")
     opened = [own if isinstance(own, Results) else open_results(own) for own in given]
-    runs = dict(zip(_labels(opened, names), map(Run.of, opened), strict=True))
+    runs = dict(zip(run_names(opened, names), map(Run.of, opened), strict=True))
     for name, run in runs.items():
         if run.trouble:
             raise AqstoreError(f"{name} cannot be explored: {run.trouble}.")

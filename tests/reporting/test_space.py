@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.decomposition import PCA
 
 import aqstore
 from aqstore.analysis.samples import Run
@@ -11,6 +12,7 @@ from aqstore.analysis.statistics import Undefined
 from aqstore.analysis.sweeps import sweeps
 from aqstore.reporting.space import CONFIG, Space
 
+EDGES = [0.15, 0.45, 0.78, 0.9]
 AWKWARD = ["<script>alert(1)</script>", "$x$ &amp; <b>%{x}</b>", "这很好", "عمل رائع"]
 
 
@@ -35,6 +37,21 @@ def test_points_and_new_vectors_lie_where_a_plain_svd_puts_them(store_of):
         assert np.corrcoef(view.points[:, 0], values[1, :, 0])[0, 1] > 0
     assert space.layer == 1
     assert space.note == "All 60 training rows are shown."
+
+
+def test_a_lexicon_is_drawn_as_its_words_means_and_sampled_by_whole_words(store_of):
+    word, template = np.divmod(np.arange(3_000), 10)
+    values = noise(1, 300).repeat(10, axis=1) + 100 * noise(1, 10)[:, template]
+    columns = {"word": [f"w{n}" for n in word], "word_id": word, "template_id": template}
+    space = space_of(store_of(values, score=word / 300, **columns), "score")
+    assert space.note == (
+        "A random sample of 200 of the 300 training words is shown, each at its mean over the "
+        "templates."
+    )
+    shown = space.rows["hover"].str.extract(r"<b>w(\d+)</b>")[0].astype(int)
+    expected = PCA(3).fit_transform(values[0].reshape(300, 10, -1).mean(axis=1)[shown])
+    np.testing.assert_allclose(abs(space.views[0].points), abs(expected), atol=0.01)
+    assert space.rows["kind"].tolist() == [str(tier) for tier in np.digitize(shown / 300, EDGES)]
 
 
 def test_a_constant_layer_and_too_few_features_are_drawn_flat(store_of):
@@ -94,6 +111,7 @@ def test_in_a_browser_the_slider_moves_the_points_and_text_stays_text(tab):
     space.figure().write_html("space.html", CONFIG)
     page = tab.open(Path("space.html"))
     assert tab.plot().locator(".legendtext").all_text_contents() == sorted(AWKWARD)
+    assert not page.locator(".modebar-btn[data-title*='Share']").count()
     assert page.locator(".legendtitletext").text_content() == "<i>kind</i>"
     for layer in (2, 0, 1):
         tab.slide(layer)
