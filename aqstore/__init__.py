@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from aqstore.workflows.labelling import label
     from aqstore.workflows.merging import merge
     from aqstore.workflows.recomputing import recompute
+    from aqstore.workflows.reporting import report
     from aqstore.workflows.running import run
     from aqstore.workflows.validating import validate
 
@@ -55,6 +56,7 @@ __all__ = [
     "pull",
     "push",
     "recompute",
+    "report",
     "run",
     "score",
     "validate",
@@ -84,6 +86,7 @@ _HOMES = {
     "pull": "sharing.copying:pull",
     "push": "sharing.copying:push",
     "recompute": "workflows.recomputing:recompute",
+    "report": "workflows.reporting:report",
     "run": "workflows.running:run",
     "score": "interventions.scoring:score",
     "validate": "workflows.validating:validate",

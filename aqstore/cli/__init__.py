@@ -1,7 +1,17 @@
 """The command line: parse, call one library function, print."""
 
 # These add their commands.
-from aqstore.cli import analysis, editing, exchange, exploring, probing, scoring, sharing, studies  # noqa: F401
+from aqstore.cli import (  # noqa: F401
+    analysis,
+    editing,
+    exchange,
+    exploring,
+    probing,
+    reporting,
+    scoring,
+    sharing,
+    studies,
+)
 from aqstore.cli.commands import main
 
 __all__ = ["main"]

@@ -54,7 +54,7 @@ def compare(
     folder = saving.out_folder(out, "comparison") if out else None
     given = [results] if isinstance(results, str | PathLike | Results) else list(results)
     opened = [own if isinstance(own, Results) else open_results(own) for own in given]
-    runs = dict(zip(_labels(opened, names), map(Run.of, opened), strict=True))
+    runs = dict(zip(run_names(opened, names), map(Run.of, opened), strict=True))
     wanted = dict(zip(AXES, map(distinct, (target, site, pool)), strict=True))
 
     lines: dict[tuple[str, ...], list[tuple[Record, dict[str, Any]]]] = {}
@@ -95,7 +95,7 @@ def compare(
     return comparison
 
 
-def _labels(runs: list[Results], given: Names | None) -> list[str]:
+def run_names(runs: list[Results], given: Names | None) -> list[str]:
     if not runs:
         raise AqstoreError("Give the results folders to compare.")
     if given is None:

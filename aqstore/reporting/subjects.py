@@ -1,0 +1,97 @@
+"""One target of one run: what a section of the report is about."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from aqstore.analysis.findings import Analysis
+from aqstore.analysis.samples import Run
+from aqstore.analysis.sweeps import Record, sweeps
+from aqstore.probing.results import Results
+from aqstore.reporting.space import Space
+
+# Fields that a run lacks if it has no controls, or is of format 1.
+OPTIONAL = ["head", "ci_low", "ci_high"]
+
+
+@dataclass(frozen=True)
+class Subject:
+    run: Run
+    target: str
+    analysis: Analysis
+    most_points: int  # in its 3-D view
+
+    @property
+    def results(self) -> Results:
+        return self.run.results
+
+    @cached_property
+    def used(self) -> dict[str, Any]:
+        return self.results.used(self.target)
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """With each site and pool named as a `series`."""
+        scores = self.results.scores[self.results.scores["target"] == self.target]
+        scores = scores.reindex(columns=scores.columns.union(OPTIONAL))
+        return scores.assign(series=array_names(scores), test=scores["test"].fillna(""))
+
+    @property
+    def metrics(self) -> list[str]:
+        """Those worth a figure. The first ranks the layers."""
+        plainest = self.scores["metric"].iloc[0]
+        auroc = ["auroc"] if self.used["classes"] else []
+        return [*dict.fromkeys([self.used.get("ranked_by") or plainest, plainest, *auroc])]
+
+    @cached_property
+    def best(self) -> Record:
+        """The record of the cell that cross-validation likes best, of any site and pool."""
+        ranked = self.scores[self.scores["metric"] == self.metrics[0]]
+        first = ranked.sort_values("cv_value", ascending=False, kind="stable").index[0]
+        return self.results.records[first]
+
+    @property
+    def array(self) -> str:
+        """The best site and pool, in words."""
+        return f"{self.best['site']}, {self.best['pool']} pool"
+
+    @cached_property
+    def space(self) -> Space | None:
+        """Of the best site and pool. It needs the store."""
+        if self.run.trouble:
+            return None
+        (sweep,) = sweeps(self.run, [self.target], [self.best["site"]], [self.best["pool"]])
+        return Space.of(sweep, self.most_points)
+
+    @property
+    def place(self) -> str:
+        """Of the best cell, in words."""
+        head = "" if self.best.get("head") is None else f", head {self.best['head']}"
+        return f"layer {self.best['layer']}{head} of {self.array}"
+
+    def at_best(self, table: pd.DataFrame, *keys: str) -> pd.DataFrame:
+        """The rows that have the best cell's target, site and pool, and any further `keys`."""
+        for key in ("target", "site", "pool", *keys):
+            if len(table) and self.best.get(key) is not None:
+                table = table[table[key] == self.best[key]]
+        return table
+
+    def table(self, name: str) -> pd.DataFrame:
+        """One of the analysis's, for the best site and pool. It may be empty."""
+        return self.at_best(self.analysis.tables.get(name, pd.DataFrame())).dropna(
+            axis=1, how="all"
+        )
+
+    def found(self, id: str, quantity: str) -> list[Record]:
+        """The analysis's records that have a value, for the best site and pool."""
+        wanted = {"id": id, "quantity": quantity} | {
+            key: self.best[key] for key in ("site", "pool")
+        }
+        records = (record for record in self.analysis.records if wanted.items() <= record.items())
+        return [record for record in records if record["value"] is not None]
+
+
+def array_names(table: pd.DataFrame) -> pd.Series:
+    return table["site"] + ", " + table["pool"] + " pool"
