@@ -18,27 +18,30 @@ def of_text(sweep: Sweep, table: pd.DataFrame) -> str:
     """`table` is what `score` gives for one text and this sweep's probes."""
     truth, lines = sweep.sample.every["truth"], []
     low, high = (0, 1) if sweep.sample.classes else (truth.min(), truth.max())
+    # The metric that marks the best layer, which need not be accuracy.
+    used = sweep.sample.used
+    (metric,) = (m for m in METRICS[used["task"]] if m.name == used.get("ranked_by", sweep.metric))
+    scored = sweep.cells_among(sweep.records, metric.name)
     for line in table.astype(object).where(table.notna(), None).to_dict("records"):
         cell = line["layer"], None if line["head"] is None else int(line["head"])
         drawn = line["confidence" if sweep.sample.classes else "prediction"]
         lines.append(
             line
-            | {"head": cell[1], "held_out": sweep.fitted.get(cell)}
+            | {"head": cell[1], "held_out": scored[cell]["cv_value"]}
             | {"best": cell == (sweep.layer, sweep.head), "blind": cell[0] in sweep.blind_layers}
             | {"share": min(max((drawn - low) / ((high - low) or 1), 0), 1)}
         )
-    metric = METRICS[sweep.sample.used["task"]][0].heading
-    return str(_PARTS.answer(lines, metric, low, high) + _remarks(sweep))
+    return str(_PARTS.answer(lines, metric.heading, low, high))
 
 
-def notice(sweep: Sweep, message: str, trouble: bool) -> str:
-    return str(_PARTS.notice(message, trouble) + _remarks(sweep))
+def notice(message: str, trouble: bool = False) -> str:
+    return str(_PARTS.notice(message, trouble))
 
 
-def caption(note: str, marked: bool = False, apart: bool = False) -> str:
+def caption(note: str, marked: bool, apart: bool) -> str:
     """A marked text lies `apart` if it is one prompt among means."""
     return str(_PARTS.caption(note, marked, apart))
 
 
-def _remarks(sweep: Sweep) -> Any:
-    return _PARTS.remarks([*sweep.run.results.remarks, *caveats.of_scores(sweep)])
+def remarks(sweep: Sweep) -> str:
+    return str(_PARTS.remarks([*sweep.run.results.remarks, *caveats.of_scores(sweep)]))

@@ -15,6 +15,7 @@ from aqstore.reporting.space import CONFIG, Mark
 from aqstore.workflows.explorer_answers import Answers, Choice
 
 TITLE = "aqstore explorer"
+TROUBLE = (AqstoreError, OSError)
 # All that the page asks for. Gradio's other routes take uploads, serve files and fetch URLs.
 ROUTES = re.compile(
     r"/(|config|theme\.css|favicon\.ico|manifest\.json|(assets|static|svelte)/.+"
@@ -40,38 +41,38 @@ def _page(answers: Answers) -> gr.Blocks:
         choice = answers.choices[number]
         try:
             if not answers.is_loaded(choice):
-                yield _stored(choice, "Loading the model…")
-            words = answers.takes_words(choice)
-        except (AqstoreError, OSError) as error:
-            yield _stored(choice, f"New text cannot be scored. {error}", trouble=True)
-            return
-        marked = choice.pool == "word" and (whole or not words)
-        fields = {prompt: gr.update(visible=words), span: gr.update(visible=marked)}
-        if not typed.strip():
-            yield _stored(choice, f"Type a {'word or ' * words}prompt, and press Enter.") | fields
-            return
+                yield {table: course.notice("Loading…")}
+                yield shown(choice, course.notice("Loading the model…"))
+            yield answered(choice, typed, whole, part)
+        except TROUBLE as error:
+            yield {table: course.notice(str(error), trouble=True), plot: None, caption: ""}
+
+    def answered(choice: Choice, typed: str, whole: bool, part: str) -> dict[Any, Any]:
+        fields: dict[Any, Any] = {}
         try:
+            words = answers.takes_words(choice)
+            marked = choice.pool == "word" and (whole or not words)
+            fields = {prompt: gr.update(visible=words), span: gr.update(visible=marked)}
+            if not typed.strip():
+                invitation = f"Type a {'word or ' * words}prompt, and press Enter."
+                return shown(choice, course.notice(invitation)) | fields
             answer = answers.answer(choice, typed, whole, part if marked and part else None)
-        except (AqstoreError, OSError) as error:
-            yield _stored(choice, str(error), trouble=True) | fields
-            return
+        except TROUBLE as error:
+            why = course.notice(f"No prediction. {error}", trouble=True)
+            return shown(choice, why) | fields
         vectors = {at: answer.values[choice.site, choice.pool, at] for at in choice.sweep.layers}
         mark = Mark(typed, vectors, answer.owners)
-        yield _shown(choice, course.of_text(choice.sweep, answer.table), mark, whole) | fields
+        return shown(choice, course.of_text(choice.sweep, answer.table), mark, whole) | fields
 
-    def _stored(choice: Choice, message: str, trouble: bool = False) -> dict[Any, Any]:
-        return _shown(choice, course.notice(choice.sweep, message, trouble))
-
-    def _shown(
+    def shown(
         choice: Choice, panel: str, mark: Mark | None = None, whole: bool = False
     ) -> dict[Any, Any]:
-        try:
-            space = choice.space
-        except (AqstoreError, OSError) as error:
-            return {table: panel, plot: None, caption: course.caption(str(error))}
-        said = course.caption(space.note, mark is not None, space.words and whole)
-        figure = to_json_plotly(space.figure(mark).to_dict() | {"config": CONFIG})
-        return {table: panel, plot: PlotData(type="plotly", plot=figure), caption: said}
+        figure = to_json_plotly(choice.space.figure(mark).to_dict() | {"config": CONFIG})
+        return {
+            table: panel + course.remarks(choice.sweep),
+            plot: PlotData(type="plotly", plot=figure),
+            caption: course.caption(choice.space.note, bool(mark), choice.space.words and whole),
+        }
 
     with gr.Blocks(title=TITLE, analytics_enabled=False, fill_width=True) as page:
         gr.Markdown(f"# {TITLE}")
