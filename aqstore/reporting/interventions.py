@@ -79,7 +79,8 @@ def _ablate(tables: Tables) -> Iterator[Exhibit]:
     changes = effects.assign(value=effects["change"], series="ablated").dropna(subset="value")
     # Several sets have a figure for each quantity, and a single set has one figure.
     each, by = ("quantity", "ablated")[:: 1 if changes["ablated"].nunique() > 1 else -1]
-    for name, own in changes.groupby(each, sort=False):
+    for key, own in changes.groupby(each, sort=False):
+        name = str(key)
         table = _beside_controls(own, ["ablated", "count", "quantity"], CONTROL)
         labels = (f"Change in {name if each == 'quantity' else 'each quantity'}",)
         finding = (
@@ -89,7 +90,7 @@ def _ablate(tables: Tables) -> Iterator[Exhibit]:
         )
         draw = partial(bars, by=by)
         yield Exhibit(
-            f"Ablation: {name!s}", RANGES, table, draw, labels, finding * (by == "quantity")
+            f"Ablation: {name}", RANGES, table, draw, labels, finding * (by == "quantity")
         )
     if "ranking" in tables:
         ranking = tables["ranking"].rename(columns={"share": "value"}).dropna(subset="value")

@@ -9,9 +9,8 @@ from aqstore.probing.controls.verdicts import RIVALS
 from aqstore.probing.metrics import HEADINGS
 from aqstore.reporting.drawing import bars, heat_map, lines
 from aqstore.reporting.exhibits import TITLES, Exhibit
-from aqstore.reporting.subjects import Subject, array_names
+from aqstore.reporting.subjects import BASELINES, Subject
 
-BASELINES = {"chance": "chance"} | RIVALS
 INTERVAL = {"ci_low": "low", "ci_high": "high"}
 MOST_LEVELS = 20
 BLIND = ", but it starts from a layer that cannot see the target, and says nothing of depth"
@@ -39,8 +38,7 @@ def by_layer(subject: Subject) -> Iterator[Exhibit]:
 
 
 def _curves(subject: Subject, scores: pd.DataFrame, heading: str, on: str) -> Exhibit:
-    flags = (record for record in subject.analysis.records if record["id"] == "Flag")
-    blind = {(flag["site"], flag["pool"], flag["layer"]) for flag in flags}
+    blind = {(own.site, own.pool, layer) for own in subject.sweeps for layer in own.blind_layers}
     cells = pd.MultiIndex.from_frame(scores[["site", "pool", "layer"]])
     note = pd.Series(None, scores.index, object).mask(cells.isin(blind), "blind")
     note[subject.at_best(scores, "layer").index] = "best"
@@ -63,12 +61,14 @@ def _curves(subject: Subject, scores: pd.DataFrame, heading: str, on: str) -> Ex
 
 
 def gains(subject: Subject) -> Iterator[Exhibit]:
-    if len(subject.table("layers")) < 2:
+    metric, scores = subject.sweep.metric, subject.scores
+    scores = scores[(scores["metric"] == metric) & scores["head"].isna()]
+    scores = scores.drop_duplicates(["series", "layer"])  # each test set has the same `cv_value`
+    gained = scores.groupby("series")["cv_value"].diff()
+    table = scores[["series", "layer"]].assign(value=gained).dropna()
+    if table.empty:
         return
-    layers = subject.analysis.tables["layers"]
-    layers, heading = layers.assign(series=array_names(layers)), HEADINGS[layers["metric"].iloc[0]]
-    steps = layers.groupby("series")[["score", "layer"]].diff()
-    table = layers[["series", "layer"]].assign(value=steps["score"])[steps["layer"].notna()]
+    heading = HEADINGS[metric]
     finding = "".join(
         f"The largest gain is from layer {jump['from_layer']} to {jump['layer']}, "
         f"{jump['value']:.1f} times the mean gain{BLIND * bool(jump['blind'])}."
@@ -109,12 +109,14 @@ def _levels(subject: Subject) -> tuple[pd.DataFrame, str]:
         table = subject.at_best(subject.results.breakdown, "layer", "head")
         return table[[*keys, "value"]], f"The probe of {subject.place}."
     controls = controls[(controls["target"] == subject.target) & controls["by"].notna()]
+    controls = controls.reindex(columns=controls.columns.union(["band", *RIVALS]))  # of old runs
+    band = controls["band"].eq(True)
     # Within a band of the target, R² is against next to no spread.
-    controls = controls[~(controls["band"] & (controls["metric"] == "r2"))]
+    controls = controls[~(band & (controls["metric"] == "r2"))]
     ends = {"headline": "value", "headline_low": "low", "headline_high": "high"}
     probe = controls[[*keys, *ends]].rename(columns=ends).assign(series="probe")
     # A constant guess for one band alone would know the answer.
-    rivals = controls.assign(constant=controls["constant"].mask(controls["band"]))[[*keys, *RIVALS]]
+    rivals = controls.assign(constant=controls["constant"].mask(band))[[*keys, *RIVALS]]
     table = pd.concat([probe, rivals.rename(columns=RIVALS).melt(keys, var_name="series")])
     return table, (
         "The probe whose layer was chosen inside the training folds, with its 95% interval, "

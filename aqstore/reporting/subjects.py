@@ -1,5 +1,6 @@
 """One target of one run: what a section of the report is about."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,20 +9,31 @@ import pandas as pd
 
 from aqstore.analysis.findings import Analysis
 from aqstore.analysis.samples import Run
-from aqstore.analysis.sweeps import Record, sweeps
+from aqstore.analysis.sweeps import Record, Sweep
+from aqstore.probing.controls.verdicts import RIVALS
 from aqstore.probing.results import Results
 from aqstore.reporting.space import Space
 
+BASELINES = {"chance": "chance"} | RIVALS
 # Fields that a run lacks if it has no controls, or is of format 1.
 OPTIONAL = ["head", "ci_low", "ci_high"]
 
 
 @dataclass(frozen=True)
 class Subject:
-    run: Run
-    target: str
-    analysis: Analysis
+    """Its `sweeps` are of each site and pool, and only the best of them is analysed."""
+
+    sweeps: list[Sweep]
+    analyse: Callable[[Sweep], Analysis]
     most_points: int  # in its 3-D view
+
+    @property
+    def run(self) -> Run:
+        return self.sweeps[0].run
+
+    @property
+    def target(self) -> str:
+        return self.sweeps[0].sample.target
 
     @property
     def results(self) -> Results:
@@ -58,12 +70,16 @@ class Subject:
         return f"{self.best['site']}, {self.best['pool']} pool"
 
     @cached_property
+    def sweep(self) -> Sweep:
+        return next(own for own in self.sweeps if own.key.items() <= self.best.items())
+
+    @cached_property
+    def analysis(self) -> Analysis:
+        return self.analyse(self.sweep)
+
+    @cached_property
     def space(self) -> Space | None:
-        """Of the best site and pool. It needs the store."""
-        if self.run.trouble:
-            return None
-        (sweep,) = sweeps(self.run, [self.target], [self.best["site"]], [self.best["pool"]])
-        return Space.of(sweep, self.most_points)
+        return None if self.run.trouble else Space.of(self.sweep, self.most_points)
 
     @property
     def place(self) -> str:
@@ -79,18 +95,13 @@ class Subject:
         return table
 
     def table(self, name: str) -> pd.DataFrame:
-        """One of the analysis's, for the best site and pool. It may be empty."""
-        return self.at_best(self.analysis.tables.get(name, pd.DataFrame())).dropna(
-            axis=1, how="all"
-        )
+        """One of the analysis's. It may be empty."""
+        return self.analysis.tables.get(name, pd.DataFrame()).dropna(axis=1, how="all")
 
     def found(self, id: str, quantity: str) -> list[Record]:
-        """The analysis's records that have a value, for the best site and pool."""
-        wanted = {"id": id, "quantity": quantity} | {
-            key: self.best[key] for key in ("site", "pool")
-        }
-        records = (record for record in self.analysis.records if wanted.items() <= record.items())
-        return [record for record in records if record["value"] is not None]
+        """The analysis's records that have a value."""
+        own = (r for r in self.analysis.records if (r["id"], r["quantity"]) == (id, quantity))
+        return [record for record in own if record["value"] is not None]
 
 
 def array_names(table: pd.DataFrame) -> pd.Series:

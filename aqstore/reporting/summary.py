@@ -5,11 +5,13 @@ from itertools import groupby
 
 from aqstore.analysis.caveats import same_folds
 from aqstore.errors import listing
-from aqstore.probing.controls.verdicts import RIVALS, SPOKEN, Control, verdicts
+from aqstore.probing.controls.verdicts import SPOKEN, Control
 from aqstore.probing.metrics import HEADINGS
 from aqstore.probing.results import Results
 from aqstore.reporting.exhibits import interval
-from aqstore.reporting.subjects import Subject
+from aqstore.reporting.subjects import BASELINES, Subject
+
+VERDICT = "The probe of "
 
 
 def sentences(subject: Subject) -> Iterator[str]:
@@ -45,7 +47,7 @@ def _contests(controls: list[Control], on: str) -> Iterator[str]:
     for beats, verb in ((True, "beats"), (False, "does not beat")):
         scores = [
             f"{HEADINGS[own['metric']]} ({own['headline']:z.3f}, against "
-            f"{own['rival_value']:z.3f} for {RIVALS[own['rival']]})"
+            f"{own['rival_value']:z.3f} for {BASELINES[own['rival']]})"
             for own in controls
             if own["beats_baselines"] is beats and not own["by"]
         ]
@@ -68,22 +70,19 @@ def verdict(subject: Subject) -> str:
     return "Does not beat its baselines"
 
 
-def in_full(results: Results, target: str) -> Iterator[str]:
+def in_full(results: Results, target: str) -> list[str]:
     """Those of the run's remarks that judge this target."""
-    for _, controls in groupby(_controls(results, target), lambda control: control["test"]):
-        yield from verdicts(list(controls))
+    return [remark for remark in results.remarks if remark.startswith(f"{VERDICT}{target} ")]
 
 
 def cautions(results: Results) -> list[str]:
-    """The run's other remarks."""
-    spoken = {own for used in results.run["targets"] for own in in_full(results, used["target"])}
-    return [remark for remark in results.remarks if remark not in spoken]
-
-
-def _controls(results: Results, target: str) -> list[Control]:
-    return [own for own in results.findings.get("controls", []) if own["target"] == target]
+    """The remarks that are no verdict."""
+    return [remark for remark in results.remarks if not remark.startswith(VERDICT)]
 
 
 def _judged(subject: Subject) -> list[Control]:
-    controls = _controls(subject.results, subject.target)
-    return [c for c in controls if c["metric"] in SPOKEN and c["beats_baselines"] is not None]
+    return [
+        own
+        for own in subject.results.findings.get("controls", [])
+        if own["target"] == subject.target and own["metric"] in SPOKEN and own["rival"]
+    ]

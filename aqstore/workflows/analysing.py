@@ -8,7 +8,7 @@ import pandas as pd
 from aqstore.analysis import caveats, items, row_items, saving
 from aqstore.analysis.findings import Analysis, Findings
 from aqstore.analysis.samples import Run
-from aqstore.analysis.sweeps import sweeps
+from aqstore.analysis.sweeps import Sweep, sweeps
 from aqstore.console import log, progress
 from aqstore.probing.results import Results, open_results
 from aqstore.store.selection import Names
@@ -47,9 +47,16 @@ def analyze(
     folder = saving.out_folder(out, "analysis") if out else None
     run = Run.of(results if isinstance(results, Results) else open_results(results))
     chosen = list(sweeps(run, target, site, pool, layer))
-    traits = Traits(run, corpus, stability, model, tokenizer)
-    graded = any(not sweep.sample.classes for sweep in chosen)
+    analysis = of_sweeps(chosen, Traits(run, corpus, stability, model, tokenizer), reprobing)
+    if folder:
+        content = {"records": analysis.records, "remarks": analysis.remarks}
+        saving.save(folder, "analysis", analysis.tables, **content)
+        log.info("Analysis: %s", folder)
+    return analysis
 
+
+def of_sweeps(chosen: list[Sweep], traits: Traits, reprobing: Reprobing) -> Analysis:
+    graded = any(not sweep.sample.classes for sweep in chosen)
     findings = [Findings(sweep) for sweep in chosen]
     with progress("Analysing", len(findings), "sweeps") as bar:
         for found in findings:
@@ -68,13 +75,7 @@ def analyze(
                 items.ratio(found)  # which says why it has no value
             reprobing.add_to(found)
             bar.update()
-
-    analysis = _gathered(run, findings)
-    if folder:
-        content = {"records": analysis.records, "remarks": analysis.remarks}
-        saving.save(folder, "analysis", analysis.tables, **content)
-        log.info("Analysis: %s", folder)
-    return analysis
+    return _gathered(traits.run, findings)
 
 
 def _gathered(run: Run, findings: list[Findings]) -> Analysis:

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from aqstore.analysis.samples import Run
 from aqstore.analysis.statistics import Undefined
+from aqstore.analysis.sweeps import sweeps
 from aqstore.console import log
 from aqstore.errors import AqstoreError, listing
 from aqstore.probing.results import RESULTS, SCORES, Results, open_results
@@ -28,8 +28,10 @@ from aqstore.reporting.subjects import Subject
 from aqstore.store.files import write_sealed
 from aqstore.store.places import is_url, local_path
 from aqstore.store.selection import Names
-from aqstore.workflows.analysing import analyze
+from aqstore.workflows.analysing import of_sweeps
 from aqstore.workflows.comparing import Given, compare, run_names
+from aqstore.workflows.reprobing import Reprobing
+from aqstore.workflows.word_traits import Traits
 
 EXHIBITS = (
     *(scores.by_layer, scores.gains, words.separability, words.negativity, words.rarity),
@@ -110,23 +112,20 @@ def _of_run(name: str, run: Run, most_points: int) -> Iterator[Section]:
     *_, last = targets = [used["target"] for used in results.run["targets"]]
     cautions = summary.cautions(results)
     cautions += [f"What needs the store is left out: {run.trouble}."] if run.trouble else []
+    # What these leave out is not drawn, and would fetch a tokenizer or probe the store again.
+    traits = Traits(run, None, False, None, tokenizer=Undefined("no tokenizer was fetched"))
+    reprobing = Reprobing(permutations=0, seeds=0)
     for target in targets:
-        # What these give is not drawn, and would probe the store again or fetch a tokenizer.
-        unwanted: dict[str, Any] = {
-            "permutations": 0,
-            "seeds": 0,
-            "tokenizer": Undefined("it was not fetched"),
-        }
-        analysis = analyze(results, target=[target], **unwanted)
-        subject = Subject(run, target, analysis, most_points)
+        subject = Subject(
+            [*sweeps(run, [target])], lambda own: of_sweeps([own], traits, reprobing), most_points
+        )
+        notes = [*summary.in_full(results, target), *subject.analysis.remarks]
         yield Section(
             f"{name}: {target}",
             [exhibit for exhibits in EXHIBITS for exhibit in exhibits(subject)],
             list(summary.sentences(subject)),
             summary.verdict(subject),
             origins.without_folders(cautions if target == last else [], results),
-            origins.without_folders(
-                [*summary.in_full(results, target), *analysis.remarks], results
-            ),
+            origins.without_folders(notes, results),
             prompts.scene(subject),
         )

@@ -61,14 +61,14 @@ class Traits:
     def _tokenizer(self) -> Any:
         """Or why there is none."""
         manifest = self.run.store.manifest
-        if not manifest.recipe:
+        if not manifest.recipe or (self.given and self.model is None):
             return self.given or Undefined("the store was made from arrays, and has no tokenizer")
         from aqstore.models.recorded import given_model, recorded_tokenizer  # brings torch
 
         if self.model is not None:
             return given_model(self.model, self.given, manifest.recipe, False).tokenizer
         try:
-            return self.given or recorded_tokenizer(manifest.provenance.model, manifest.recipe)
+            return recorded_tokenizer(manifest.provenance.model, manifest.recipe)
         except AqstoreError as error:
             return Undefined(f"no tokenizer: {error}".rstrip("."))
 
