@@ -39,7 +39,9 @@ def sentences(subject: Subject) -> Iterator[str]:
         )
     if not settings["controls"] or not subject.results.findings:
         yield "The run has no controls, so the prompts' wording alone might score as well."
-    for test, controls in groupby(_judged(subject), lambda control: control["test"]):
+    if not (judged := _judged(subject)):
+        yield from in_full(subject.results, subject.target)  # which says why
+    for test, controls in groupby(judged, lambda control: control["test"]):
         yield from _contests(list(controls), f" on {test}" if test else "")
 
 
@@ -47,7 +49,8 @@ def _contests(controls: list[Control], on: str) -> Iterator[str]:
     for beats, verb in ((True, "beats"), (False, "does not beat")):
         scores = [
             f"{HEADINGS[own['metric']]} ({own['headline']:z.3f}, against "
-            f"{own['rival_value']:z.3f} for {BASELINES[own['rival']]})"
+            f"{own['rival_value']:z.3f} for {BASELINES[own['rival']]}"
+            + (")" if beats else f"; the gain may be as low as {own['gain_low']:+.3f})")
             for own in controls
             if own["beats_baselines"] is beats and not own["by"]
         ]

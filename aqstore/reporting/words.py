@@ -45,7 +45,7 @@ def separability(subject: Subject) -> Iterator[Exhibit]:
             subject.table("tiers")[[*pairs]].rename(columns=pairs).convert_dtypes(),
             partial(heat_map, x="higher_tier", y="lower_tier", centre=0, reach=1),
             ("Higher tier", "Lower tier", "Cliff's δ"),
-            f"Of {large['n']} pairs of tiers, {large['value']} are well separated.",
+            f"The tiers are well separated in {large['value']} of {large['n']} pairs.",
         )
 
 

@@ -37,6 +37,7 @@ EXHIBITS = (
     *(scores.by_layer, scores.gains, words.separability, words.negativity, words.rarity),
     *(scores.by_level, scores.transfer, prompts.plane, prompts.courses, prompts.failures),
 )
+TRAINING_ROWS = "A figure that names no test set is of the training rows, by cross-validation."
 FEWEST_POINTS = 8_000  # in a 3-D view, however many share the page
 
 
@@ -120,6 +121,7 @@ def _of_run(name: str, run: Run, most_points: int) -> Iterator[Section]:
             [*sweeps(run, [target])], lambda own: of_sweeps([own], traits, reprobing), most_points
         )
         notes = [*summary.in_full(results, target), *subject.analysis.remarks]
+        notes += [TRAINING_ROWS] if subject.used["tests"] else []
         yield Section(
             f"{name}: {target}",
             [exhibit for exhibits in EXHIBITS for exhibit in exhibits(subject)],
