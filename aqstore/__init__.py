@@ -26,9 +26,11 @@ if TYPE_CHECKING:
     from aqstore.store.verification import verify
     from aqstore.workflows.analysing import analyze
     from aqstore.workflows.comparing import compare
+    from aqstore.workflows.exploring import explore
     from aqstore.workflows.labelling import label
     from aqstore.workflows.merging import merge
     from aqstore.workflows.recomputing import recompute
+    from aqstore.workflows.reporting import report
     from aqstore.workflows.running import run
     from aqstore.workflows.validating import validate
 
@@ -43,6 +45,7 @@ __all__ = [
     "analyze",
     "compare",
     "dry_run",
+    "explore",
     "export",
     "extract",
     "from_arrays",
@@ -58,6 +61,7 @@ __all__ = [
     "pull",
     "push",
     "recompute",
+    "report",
     "run",
     "score",
     "steer",
@@ -74,6 +78,7 @@ _HOMES = {
     "analyze": "workflows.analysing:analyze",
     "compare": "workflows.comparing:compare",
     "dry_run": "extraction.estimate:dry_run",
+    "explore": "workflows.exploring:explore",
     "export": "exchange.exporting:export",
     "extract": "extraction.job:extract",
     "from_arrays": "store.importing:from_arrays",
@@ -89,6 +94,7 @@ _HOMES = {
     "pull": "sharing.copying:pull",
     "push": "sharing.copying:push",
     "recompute": "workflows.recomputing:recompute",
+    "report": "workflows.reporting:report",
     "run": "workflows.running:run",
     "score": "interventions.scoring:score",
     "steer": "interventions.steering.job:steer",
