@@ -2,6 +2,7 @@
 
 import os
 import timeit
+from contextlib import ExitStack
 from functools import partial
 from pydoc_data.topics import topics
 
@@ -62,7 +63,8 @@ def against_tuned_loop(bench, model, tokenizer, texts, pools=loops.POOLS, compil
     tokens = sum(map(len, tokenizer(texts)["input_ids"]))
     print(f"  {len(texts):,} prompts, {tokens:,} tokens; the tuned loop's batch size is {size}")
     options = {"tokenizer": tokenizer, "pool": pools, "compile": compile}
-    job = Job(Options(model, texts, **options), Ranks())
+    with ExitStack() as closing:
+        job = Job(Options(model, texts, **options, out=bench.scratch / "unused"), Ranks(), closing)
     tuned = partial(loops.tuned, model, tokenizer, texts, size, pools)
     seconds, results = bench.race(
         {

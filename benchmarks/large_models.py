@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack
 from functools import partial, wraps
 from pathlib import Path
 
@@ -85,10 +86,10 @@ def e6(bench):
     texts, _ = free_text(bench)
     device, peaks, jobs = torch.empty(0, device=bench.options.device).device, [], {}
     for name, memory in (("resident", None), ("within 8 GB", "8GB")):
-        job = jobs[name] = Job(
-            Options(checkpoint(bench), texts, device=device, memory=memory), Ranks()
-        )
-        with job.closing:
+        out = bench.scratch / "unused"
+        options = Options(checkpoint(bench), texts, device=device, memory=memory, out=out)
+        with ExitStack() as closing:
+            job = jobs[name] = Job(options, Ranks(), closing)
             print(f"  {name}: {job.runner.engine.placement}; {job.recipe.weights}")
 
     def fill(job, out):

@@ -30,8 +30,8 @@ LLAMA_3_8B = {
 
 def random_like(blank):
     """As transformers starts a model: ones for a norm, and small normal values otherwise."""
-    values = torch.ones(blank.shape) if blank.ndim == 1 else torch.randn(blank.shape).mul_(0.02)
-    return values.to(blank.dtype)
+    values = torch.ones(blank.shape, device=torch.accelerator.current_accelerator(True))
+    return (values if blank.ndim == 1 else values.normal_(std=0.02)).to(blank.dtype).cpu()
 
 
 def write(folder, tokenizer="openai-community/gpt2", shard_size="5GB", **changes):
