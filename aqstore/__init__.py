@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from aqstore.store.reader import open_store as open
     from aqstore.store.summary import info
     from aqstore.store.verification import verify
+    from aqstore.throughput.job import bench
     from aqstore.workflows.analysing import analyze
     from aqstore.workflows.comparing import compare
     from aqstore.workflows.exploring import explore
@@ -43,6 +44,7 @@ __all__ = [
     "Store",
     "ablate",
     "analyze",
+    "bench",
     "compare",
     "dry_run",
     "explore",
@@ -76,6 +78,7 @@ _HOMES = {
     "Store": "store.reader:Store",
     "ablate": "interventions.ablation.job:ablate",
     "analyze": "workflows.analysing:analyze",
+    "bench": "throughput.job:bench",
     "compare": "workflows.comparing:compare",
     "dry_run": "extraction.estimate:dry_run",
     "explore": "workflows.exploring:explore",

@@ -1,7 +1,6 @@
 """Extraction against hand-written loops and lmprobe, from a loaded model to synced files."""
 
 import os
-import timeit
 from contextlib import ExitStack
 from functools import partial
 from pydoc_data.topics import topics
@@ -15,9 +14,11 @@ import aqstore
 from aqstore.extraction.job import Job
 from aqstore.extraction.options import Options
 from aqstore.extraction.ranks import Ranks
-from aqstore.models import kernels
 from aqstore.models.self_check import fastest_runner
 from aqstore.prompts import load_prompts
+from aqstore.throughput import plain
+from aqstore.throughput.meters import matrix_rates
+from aqstore.throughput.stages import distance
 
 GPT2, DISTILBERT = "openai-community/gpt2", "distilbert/distilbert-base-uncased"
 PROSE = [word for word in " ".join(topics.values()).split() if word.isalpha()]  # Python's manual
@@ -49,15 +50,11 @@ def compute_only(job, _):
 def require_agreement(bench, store, expected, rows=slice(None), reference="plain transformers"):
     """`expected` is (pool, layer, row, feature), from one of the loops."""
     tolerance = 1e-4 if expected.dtype == torch.float32 else 0.1
-    worst = 0
-    for pool, layers in zip(loops.POOLS[-len(expected) :], expected.float().numpy(), strict=True):
-        for layer, values in enumerate(layers):
-            apart = np.linalg.norm(store.activations(layer, pool).compute()[rows] - values, axis=-1)
-            worst = max(worst, (apart / np.linalg.norm(values, axis=-1)).max())
+    worst = distance(store, expected, rows)
     bench.require(f"largest relative distance from {reference}", worst, most=tolerance)
 
 
-def against_tuned_loop(bench, model, tokenizer, texts, pools=loops.POOLS, compile=None, **others):
+def against_tuned_loop(bench, model, tokenizer, texts, pools=plain.POOLS, compile=None, **others):
     """Race, check that the vectors agree, and return the seconds."""
     size = loops.best_batch_size(model, tokenizer, texts)
     tokens = sum(map(len, tokenizer(texts)["input_ids"]))
@@ -70,7 +67,7 @@ def against_tuned_loop(bench, model, tokenizer, texts, pools=loops.POOLS, compil
         {
             "aqstore": lambda out: aqstore.extract(model, texts, **options, out=out),
             "aqstore, compute alone": partial(compute_only, job),
-            "tuned loop": lambda out: loops.saved(tuned(), out),
+            "tuned loop": lambda out: plain.saved(tuned(), out),
             **others,
         }
     )
@@ -94,7 +91,7 @@ def e1(bench):
     texts = template_sentences(bench)
     lmprobe(texts[:1], bench.scratch / "lmprobe")
     others = {
-        "plain loop": lambda out: loops.saved(loops.plain(model, tokenizer, texts), out),
+        "plain loop": lambda out: plain.saved(plain.loop(model, tokenizer, texts), out),
         "lmprobe": partial(lmprobe, texts),
     }
     seconds = against_tuned_loop(bench, model, tokenizer, texts, **others)
@@ -113,20 +110,6 @@ def e2(bench):
     texts = [prefix + cut(f" {question}", 20) for question in passages(128, 30, 30)]
     seconds = against_tuned_loop(bench, model, tokenizer, texts)
     bench.require("times the tuned loop", seconds["tuned loop"] / seconds["aqstore"], least=10)
-
-
-@torch.inference_mode()
-def matrix_rates(inner=768, outer=3072, repeats=50):
-    """FLOP/s of a large float32 product: by torch.matmul, and by the kernel that aqstore uses."""
-    values, weight = torch.randn(2048, inner), torch.randn(outer, inner)
-    products = {"torch.matmul": lambda: values @ weight.T}
-    if kernels.prefers_onednn():
-        products["oneDNN"] = partial(kernels.linear(weight, None, reorder=True), values)
-    flops = 2 * values.numel() * outer
-    return {
-        name: flops / np.median(timeit.repeat(product, number=1, repeat=repeats))
-        for name, product in products.items()
-    }
 
 
 def require_share(bench, rate, rates, least):
@@ -154,7 +137,7 @@ def e3(bench):
         # The blocks' linear layers on real tokens. Attention and padding count for nothing.
         tokens = sum(map(len, tokenizer(texts)["input_ids"]))
         flops = tokens * model.config.num_hidden_layers * 24 * model.config.hidden_size**2
-        require_share(bench, flops / seconds["aqstore"], matrix_rates(), least=0.85)
+        require_share(bench, flops / seconds["aqstore"], matrix_rates(768), least=0.85)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -18,8 +17,7 @@ import numpy as np
 from threadpoolctl import threadpool_info
 
 from aqstore.console import log
-
-Contender = Callable[[Path], object]  # is given an unused path to write to
+from aqstore.throughput.meters import Contender, race
 
 
 class Bench:
@@ -28,16 +26,8 @@ class Bench:
         self.missed = False
 
     def race(self, contenders: Mapping[str, Contender]) -> tuple[dict[str, float], dict]:
-        """Median seconds and the last result of each. They take turns, so drift hits them alike."""
-        times = {name: [] for name in contenders}
-        results = {}
-        for _ in range(self.options.repeats):
-            for name, contender in contenders.items():
-                folder = Path(tempfile.mkdtemp(dir=self.scratch))
-                time.sleep(0.3)  # idle BLAS threads spin for a while, on the next one's cores
-                start = time.perf_counter()
-                results[name] = contender(folder / "out")
-                times[name].append(time.perf_counter() - start)
+        """Median seconds and the last result of each."""
+        times, results = race(contenders, self.options.repeats, self.scratch)
         for name, runs in times.items():
             spread = f"({min(runs):.3f} to {max(runs):.3f})"
             print(f"  {name:<44}{statistics.median(runs):9.3f} s  {spread}", flush=True)

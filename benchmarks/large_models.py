@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from extraction import (
     against_tuned_loop,
-    matrix_rates,
     passages,
     require_agreement,
     require_share,
@@ -26,6 +25,8 @@ from aqstore.extraction.job import Job
 from aqstore.extraction.options import Options
 from aqstore.extraction.ranks import Ranks
 from aqstore.models.devices import using
+from aqstore.throughput import plain
+from aqstore.throughput.meters import matrix_rates
 
 MAKER = Path(__file__).parents[1] / "scripts/random_llama.py"
 
@@ -137,7 +138,7 @@ def e7(bench):
         places = {"embed_tokens": "cpu", "rotary_emb": "cpu", "layers": "disk", "norm": "cpu"}
         model, tokenizer = loops.load(folder, device_map=places, offload_folder=offload)
         rows = slice(0, None, len(texts) // 7)
-        expected = loops.plain(model, tokenizer, texts[rows])
+        expected = plain.loop(model, tokenizer, texts[rows])
     require_agreement(bench, stores["aqstore extract"], expected, rows)
 
     # The blocks' weights, once for each distinct prefix. Repeats and padding count for nothing.
@@ -145,7 +146,7 @@ def e7(bench):
     tokens = len({tuple(ids[: n + 1]) for ids in encoded for n in range(len(ids))})
     flops = 2 * tokens * sum(weight.numel() for weight in model.layers.parameters())
     print(f"  {sum(map(len, encoded)):,} tokens, {tokens:,} of them distinct: {flops:.3g} FLOP")
-    rates = matrix_rates(model.config.hidden_size, model.config.intermediate_size, repeats=9)
+    rates = matrix_rates(model.config.hidden_size)
     require_share(bench, flops / seconds["aqstore extract"], rates, least=0.75)
 
 

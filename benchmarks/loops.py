@@ -1,6 +1,5 @@
-"""The extraction loops that researchers write, on plain transformers."""
+"""The tuned loop: the plain one, made as fast as transformers alone allows."""
 
-import os
 import time
 
 import numpy as np
@@ -8,7 +7,7 @@ import torch
 from torch import nn
 from transformers import AutoModel, AutoTokenizer
 
-POOLS = ("mean", "last")
+from aqstore.throughput.plain import POOLS, loop
 
 
 def load(name, dtype=torch.float32, **placement):
@@ -21,34 +20,10 @@ def load(name, dtype=torch.float32, **placement):
     return model, tokenizer
 
 
-@torch.inference_mode()
-def pooled(model, tokenizer, texts, order, batch_size, pools=POOLS, **forward):
-    """(pool, layer, row, feature), for both pools or for `last` alone."""
-    config, device = model.config, model.device
-    shape = len(pools), config.num_hidden_layers + 1, len(texts), config.hidden_size
-    out = torch.empty(shape, dtype=model.dtype, device=device)
-    for rows in torch.as_tensor(order).split(batch_size):
-        batch = tokenizer([texts[row] for row in rows], padding=True, return_tensors="pt")
-        mask, rows = batch.to(device)["attention_mask"], rows.to(device)
-        weights = (mask / mask.sum(1, keepdim=True))[:, None].to(model.dtype)
-        last = torch.arange(len(rows), device=device), mask.sum(1) - 1
-        states = model(**batch, output_hidden_states=True, **forward).hidden_states
-        for layer, hidden in enumerate(states):
-            if "mean" in pools:
-                out[0, layer, rows] = (weights @ hidden)[:, 0]
-            out[-1, layer, rows] = hidden[last]
-    return out.cpu()
-
-
-def plain(model, tokenizer, texts):
-    """Batches of 32 in input order."""
-    return pooled(model, tokenizer, texts, range(len(texts)), 32)
-
-
 def tuned(model, tokenizer, texts, batch_size, pools=POOLS):
     """Sorted by length, with no cache."""
     order = np.argsort([len(ids) for ids in tokenizer(texts)["input_ids"]])
-    return pooled(model, tokenizer, texts, order, batch_size, pools, use_cache=False)
+    return loop(model, tokenizer, texts, order, batch_size, pools, use_cache=False)
 
 
 def best_batch_size(model, tokenizer, texts):
@@ -66,11 +41,3 @@ def best_batch_size(model, tokenizer, texts):
 
     sizes = [count >> shift for shift in range(5) if count >> shift]
     return min(sizes, key=lambda size: min(seconds(size), seconds(size)))
-
-
-def saved(values, path):
-    with path.open("wb") as file:
-        file.write(values.view(torch.uint8).numpy().data)
-        file.flush()
-        os.fsync(file.fileno())
-    return values

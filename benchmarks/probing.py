@@ -4,7 +4,6 @@ aqstore starts from the store on disk and ends with its results folder written. 
 from an array in memory and write nothing. Each fits five folds and a final probe.
 """
 
-import warnings
 from functools import cache, partial
 
 import dask.array as da
@@ -13,13 +12,14 @@ import pandas as pd
 from harness import main
 from joblib import Parallel, delayed
 from scipy.special import expit, log_softmax
-from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import aqstore
 from aqstore.probing.ridge import PENALTIES
+from aqstore.throughput import plain
 
 LAYER = 9
 # With n_jobs=-1, joblib gives each of its processes one BLAS thread.
@@ -52,10 +52,7 @@ def speed_up(seconds, peers):
 
 
 def grid_search(layers, y, groups, jobs, _):
-    pipeline = make_pipeline(StandardScaler(), Ridge())
-    search = GridSearchCV(pipeline, {"ridge__alpha": PENALTIES}, cv=GroupKFold(5), n_jobs=jobs)
-    with warnings.catch_warnings(action="ignore"):
-        return [search.fit(x, y, groups=groups).best_score_ for x in layers]
+    return plain.grid_search(layers, y, groups, jobs)
 
 
 def himalaya(x, y, groups, _):

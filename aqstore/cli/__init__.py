@@ -12,6 +12,7 @@ from aqstore.cli import (  # noqa: F401
     scoring,
     sharing,
     studies,
+    throughput,
 )
 from aqstore.cli.commands import main
 

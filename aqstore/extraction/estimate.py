@@ -39,7 +39,7 @@ def dry_run(options: Options) -> dict[str, Any]:
         "rows": rows,
         "tokens": rows and round(source.census.mean * rows),
         "tokens_to_compute": computed,
-        "flops": computed and computed * _token_flops(plan),
+        "flops": computed and computed * token_flops(plan),
         "arrays": manifest.model_dump(mode="json")["arrays"],
         "weight_bytes": placement.weights,
         "memory_bytes": placement.peak,
@@ -67,7 +67,13 @@ def _computed_tokens(plan: Plan, manifest: Manifest, batching: Batching) -> int:
     return sum(batch.ids.size for wave in planned for batch in wave.batches)
 
 
-def _token_flops(plan: Plan) -> int:
+def distinct_tokens(plan: Plan) -> int:
+    """The fewest tokens that the known rows need: a shared prefix once, and no padding."""
+    planner = Planner(Engine(plan.outline, plan.placement), _likely_batching(plan))
+    return planner.least_tokens(plan.source.reader.tokens(plan.source.known))
+
+
+def token_flops(plan: Plan) -> int:
     """Two for each weight of the blocks. A mixture of experts uses fewer."""
     blocks = anatomy.blocks(plan.outline)[: plan.depth]
     return 2 * sum(weight.numel() for weight in blocks.parameters())

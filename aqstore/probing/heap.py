@@ -11,8 +11,11 @@ MANY_ROWS = 50_000  # with fewer, faulting the pages back in costs more than the
 
 def release_freed_memory(rows: int) -> None:
     """Work on a million rows' tables leaves hundreds of MB behind, which the solvers cannot use."""
-    if rows < MANY_ROWS:
-        return
+    if rows >= MANY_ROWS:
+        trim()
+
+
+def trim() -> None:
     pa.default_memory_pool().release_unused()
     if sys.platform == "linux":
         with suppress(AttributeError):  # only glibc has it
