@@ -24,10 +24,10 @@ if log.level == logging.NOTSET:
 
 
 @contextmanager
-def quiet() -> Iterator[None]:
+def quiet(least: int = logging.ERROR) -> Iterator[None]:
     """For a job within a job."""
     level = log.level
-    log.setLevel(logging.ERROR)
+    log.setLevel(max(least, level))
     try:
         yield
     finally:

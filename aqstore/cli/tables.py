@@ -60,6 +60,7 @@ def print_bench(found: dict[str, Any]) -> None:
             "rate": f"{rate:,.0f} GFLOP/s in matrix products",
             "prompts": "{dataset}: {rows:,} rows of {tokens:,} tokens, "
             "of which aqstore must compute {distinct_tokens:,}".format(**found),
+            "store": "{} layers of {:,} × {:,}, to write and read".format(*found["stored_shape"]),
         }
     )
     lines = []

@@ -9,7 +9,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from aqstore.errors import AqstoreError
@@ -24,7 +23,7 @@ from aqstore.store.layout import library_versions
 from aqstore.throughput import meters, stages
 
 SECONDS = 10  # of matrix products in one run of the plain loop, unless there is a limit
-FEWEST_ROWS, MOST_ROWS = 10, 2000
+FEWEST_ROWS = 10
 
 
 def bench(
@@ -44,12 +43,11 @@ def bench(
     """
     if repeats < 1:
         raise AqstoreError(f"--repeats is {repeats}. Give 1 or more.")
-    most = MOST_ROWS if limit is None else limit
+    most = stages.ROWS if limit is None else limit
     prompts = load_prompts(dataset, templates=templates, text_column=text_column, limit=most)
     if prompts.is_chat:
         raise AqstoreError(f"{prompts.name} has conversations, and bench takes plain prompts.")
-    if len(texts := prompts.texts) < FEWEST_ROWS:
-        raise AqstoreError(f"bench needs {FEWEST_ROWS} prompts to probe, and has {len(texts)}.")
+    texts = prompts.texts
     with ExitStack() as closing:
         # Where stores go by default, since a system's own temporary folder may be in memory.
         folder = tempfile.TemporaryDirectory(dir=Path.cwd(), prefix=".bench-")
@@ -65,7 +63,7 @@ def bench(
         job = Job(replace(options, dataset=texts), Ranks(), closing)
         track = stages.Track(repeats, scratch, job.device)
         extraction, store = stages.extraction(track, job, texts, rate)
-        values = np.stack([store.activations(n, "last").compute() for n in job.layers])
+        values = stages.sample(store)
         storage, store = stages.storage(track, values)
         return {
             "model": job.checkpoint.name,
@@ -78,6 +76,7 @@ def bench(
             "rows": len(texts),
             "tokens": round(job.source.census.mean * len(texts)),
             "distinct_tokens": distinct_tokens(job),
+            "stored_shape": list(values.shape),
             "repeats": repeats,
             "stages": [extraction, *storage, stages.probing(track, store, values)],
         }

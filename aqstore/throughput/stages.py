@@ -1,6 +1,7 @@
 """The stages of `bench`. Each races aqstore against the plain way, and compares their results."""
 
 import copy
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -20,7 +21,8 @@ from aqstore.store.importing import from_arrays
 from aqstore.store.reader import Store, open_store
 from aqstore.throughput import meters, plain
 
-PROBED_LAYERS = 4
+ROWS, BYTES = 2000, 10**8  # of the values that are written and read
+PROBED_LAYERS = 3
 
 Stage = dict[str, Any]
 
@@ -36,12 +38,13 @@ class Track:
     ) -> tuple[Stage, dict[str, Any]]:
         """Each one's figures and last result. Each of `amounts` gives a rate."""
         log.info("Timing: %s.", name)
-        with quiet():
+        with quiet(logging.WARNING):
             # Watching memory takes time, so that run is not timed. It also warms up.
             peaks = {
                 who: meters.peak_bytes(partial(work, meters.unused(self.scratch)), self.device)
                 for who, work in contenders.items()
             }
+        with quiet():
             times, results = meters.race(contenders, self.repeats, self.scratch)
         stage: Stage = {"stage": name, "aqstore": None, "plain": None, "difference": None}
         for who, runs in times.items():
@@ -94,11 +97,22 @@ def distance(store: Store, expected: torch.Tensor, rows: slice = slice(None)) ->
     return worst
 
 
+def sample(store: Store) -> np.ndarray:
+    """(layer, row, feature): the model's own values, as many on a slow machine as on a fast one."""
+    (array,) = store.arrays(pool="last")
+    count = np.clip(BYTES // (4 * ROWS * array.width), 1, len(array.layers) - 1)
+    layers = np.linspace(array.layers[-1], 1, count, dtype=int).tolist()
+    values = np.stack([store.activations(layer, "last")[:ROWS].compute() for layer in layers])
+    # Rows that are used again get their features in another order, or they would compress too well.
+    random, copies = np.random.default_rng(0), range((ROWS - 1) // len(store))
+    again = [values[:, :, random.permutation(array.width)] for _ in copies]
+    return np.ascontiguousarray(np.concatenate([values, *again], axis=1)[:, :ROWS])
+
+
 def storage(track: Track, values: np.ndarray) -> tuple[list[Stage], Store]:
     """Write and read (layer, row, feature) values. The plain file is raw, and is not checked."""
-    count = values.shape[1]
     # Ridge regression takes as long for any target.
-    rows = pd.DataFrame({"score": np.random.default_rng(0).random(count), "group": range(count)})
+    rows = pd.DataFrame({"score": np.random.default_rng(0).random(ROWS), "group": range(ROWS)})
 
     def raw(out: Path) -> Path:
         plain.saved(torch.from_numpy(values), out)
@@ -118,7 +132,7 @@ def storage(track: Track, values: np.ndarray) -> tuple[list[Stage], Store]:
 
 def probing(track: Track, store: Store, values: np.ndarray) -> Stage:
     """Ridge regression on a few layers: nine penalties in five folds, and no controls."""
-    layers = np.unique(np.linspace(1, len(values) - 1, PROBED_LAYERS, dtype=int)).tolist()
+    layers = range(len(values))[:PROBED_LAYERS]
     y, groups = store.rows["score"].to_numpy(), store.rows["group"].to_numpy()
     device = str(track.device) if track.device.type == "cuda" else "cpu"
     options: dict[str, Any] = {"select": "same-folds", "controls": False, "device": device}

@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pytest
 import tiny_models as tiny
@@ -9,14 +10,17 @@ from click.testing import CliRunner
 
 import aqstore
 from aqstore.cli import main
-from aqstore.throughput import job, meters, plain
+from aqstore.throughput import job, meters, plain, stages
 
 TEXTS = tiny.sentences(40)
 
 
 @pytest.fixture(autouse=True)
-def no_pauses(monkeypatch):
+def quick(monkeypatch):
     monkeypatch.setattr(meters, "PAUSE", 0)
+    monkeypatch.setattr(stages, "ROWS", 100)
+    with joblib.parallel_config("sequential"):
+        yield
 
 
 def bench(family="llama", texts=TEXTS, **options):
@@ -30,15 +34,15 @@ def by_name(found):
 @pytest.mark.parametrize("family", ["llama", "bert", "t5"])
 def test_both_ways_do_the_same_work(family):
     found = bench(family)
-    stages, ids = by_name(found), tiny.tokenizer()(TEXTS)["input_ids"]
-    assert list(stages) == ["extract", "write", "read", "probe"]
-    assert stages["extract"]["difference"] < 1e-4
-    assert stages["read"]["difference"] == 0
-    assert stages["probe"]["difference"] < 1e-3
+    timed, ids = by_name(found), tiny.tokenizer()(TEXTS)["input_ids"]
+    assert list(timed) == ["extract", "write", "read", "probe"]
+    assert timed["extract"]["difference"] < 1e-4
+    assert timed["read"]["difference"] == 0
+    assert timed["probe"]["difference"] < 1e-3
     prefixes = {tuple(row[: n + 1]) for row in ids for n in range(len(row))}
     assert found["tokens"] == sum(map(len, ids))
     assert found["distinct_tokens"] == (len(prefixes) if family == "llama" else found["tokens"])
-    loop = stages["extract"]["plain"]
+    loop = timed["extract"]["plain"]
     assert loop["tokens_per_second"] * loop["seconds"] == pytest.approx(found["tokens"])
     assert [path.name for path in Path().iterdir()] == ["model"]
 
@@ -80,7 +84,6 @@ def test_a_peak_is_of_memory_that_was_freed_again():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"texts": TEXTS[:4]}, "needs 10 prompts"),
         ({"texts": [[{"role": "user", "content": "good"}]] * 10}, "conversations"),
         ({"limit": 0}, "--limit is 0"),
     ],
