@@ -23,11 +23,11 @@ from aqstore.interventions.queries import (
     trained_templates,
 )
 from aqstore.interventions.store_model import Model, StoreModel, store_model
+from aqstore.interventions.stored_probe import rerunnable
 from aqstore.models.runner import Key, Runner
-from aqstore.models.tokens import Tokens
 from aqstore.probing.results import Results, open_results
-from aqstore.store.manifest import TOKEN_POOL, Array
-from aqstore.store.reader import Store, open_store
+from aqstore.store.manifest import Array
+from aqstore.store.reader import Store
 
 
 def score(
@@ -65,7 +65,7 @@ class Scorer:
 
     def __init__(self, run: Results, *options: Any) -> None:
         """`options` are those of `store_model`."""
-        self.run, self.store, self._options = run, _store_of(run), options
+        self.run, self.store, self._options = run, rerunnable(run).store, options
         self.trained = {
             own["target"]: _training_rows(run, own["target"]) for own in run.run["targets"]
         }
@@ -109,26 +109,11 @@ class Scorer:
         if not self._checked:
             self._source.require_same(runner.engine, self._probed)
             self._checked = True
-        values = _activations(replace(runner, pools=reader.pools), tokens)
+        values = _finite(replace(runner, pools=reader.pools).gather(tokens))
         found = predictions(self.run, records, arrays, values, queries)
         alike = self._finder.like(queries, read.texts)
         seen = {t: [np.isin(own, rows).any() for own in alike] for t, rows in self.trained.items()}
         return Answer(tabled(self.run, queries, found, seen, self._binned), values, queries.owners)
-
-
-def _store_of(run: Results) -> Store:
-    store = open_store(run.store_path)
-    if store.manifest.digest != run.run["settings"]["store_digest"]:
-        raise AqstoreError(
-            f"{store.name} has changed since {run.path.name} was probed, so nothing shows that its "
-            "model still suits these probes. Run the same `aqstore probe` again."
-        )
-    if any(record["pool"] == TOKEN_POOL for record in run.records):
-        raise AqstoreError(
-            f"The probes of {run.path.name} are of single tokens. Probe another --pool to score "
-            "words or prompts."
-        )
-    return store
 
 
 def _training_rows(run: Results, target: str) -> np.ndarray:
@@ -157,18 +142,10 @@ def _answerable(store: Store, arrays: list[Array], queries: Queries) -> list[Arr
     return others
 
 
-def _activations(runner: Runner, tokens: Tokens) -> dict[Key, np.ndarray]:
-    found: dict[Key, np.ndarray] = {}
-
-    def keep(key: Key, rows: np.ndarray, values: torch.Tensor) -> None:
-        if not values.isfinite().all():
-            raise AqstoreError(
-                f"These texts' activations are not finite at layer {key[2]}. If they overflowed "
-                "float16, extract and probe anew in float32."
-            )
-        if key not in found:
-            found[key] = np.empty((len(tokens.ids), values.shape[1]), np.float32)
-        found[key][rows] = values.float().cpu().numpy()
-
-    runner.run(tokens, runner.plan(tokens), keep)
-    return found
+def _finite(found: dict[Key, torch.Tensor]) -> dict[Key, np.ndarray]:
+    if layers := [key[2] for key, values in found.items() if not values.isfinite().all()]:
+        raise AqstoreError(
+            f"These texts' activations are not finite at layer {min(layers)}. If they overflowed "
+            "float16, extract and probe anew in float32."
+        )
+    return {key: values.numpy() for key, values in found.items()}

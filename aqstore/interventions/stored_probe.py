@@ -23,6 +23,17 @@ from aqstore.store.selection import head_features
 Tensors = Mapping[str, np.ndarray]
 
 
+def rerunnable(results: str | PathLike[str] | Results) -> Run:
+    """A run whose probes can read what its store's model computes anew."""
+    run = Run.of(results if isinstance(results, Results) else open_results(results))
+    name = run.results.path.name
+    if run.trouble:
+        raise AqstoreError(f"Cannot run the model of {name}: {run.trouble}.")
+    if run.results.records[0]["pool"] == TOKEN_POOL:
+        raise AqstoreError(f"The probes of {name} are of single tokens. Probe another --pool.")
+    return run
+
+
 @dataclass(frozen=True)
 class StoredProbe:
     sweep: Sweep
@@ -37,12 +48,8 @@ class StoredProbe:
         layer: int | None,
     ) -> "StoredProbe":
         """By default, the first target's best."""
-        run = Run.of(results if isinstance(results, Results) else open_results(results))
+        run = rerunnable(results)
         name = run.results.path.name
-        if run.trouble:
-            raise AqstoreError(f"Cannot run the model of {name}: {run.trouble}.")
-        if run.results.records[0]["pool"] == TOKEN_POOL:
-            raise AqstoreError(f"The probes of {name} are of single tokens. Probe another --pool.")
         found = list(sweeps(run, [target or run.results.records[0]["target"]], site, pool, layer))
         if not (fitted := [each for each in found if (each.layer, each.head) in each.fitted]):
             raise AqstoreError(f"No such fit of {name} gave a score, so it has no probe to use.")
