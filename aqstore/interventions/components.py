@@ -113,7 +113,13 @@ class Components:
         return {"site": self.site, "layer": layer, **places, "component": self.label(chosen)}
 
 
-def random_directions(count: int, width: int, seed: Sequence[int]) -> torch.Tensor:
-    """Orthonormal rows (count, width), with no direction likelier than another."""
-    basis, upper = np.linalg.qr(np.random.default_rng(seed).standard_normal((width, count)))
-    return torch.from_numpy(basis.T * np.sign(np.diag(upper))[:, None]).float()
+def random_directions(
+    count: int, width: int, seed: Sequence[int], among: slice = slice(None)
+) -> torch.Tensor:
+    """Orthonormal rows (count, width), with no direction `among` these features likelier than
+    another."""
+    found = np.zeros((count, width), np.float32)
+    drawn = np.random.default_rng(seed).standard_normal(found[:, among].T.shape)
+    basis, upper = np.linalg.qr(drawn)
+    found[:, among] = basis.T * np.sign(np.diag(upper))[:, None]
+    return torch.from_numpy(found)

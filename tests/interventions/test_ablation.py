@@ -183,7 +183,7 @@ def test_a_direction_against_plain_hooks(layer):
 def test_a_directions_control_moves_each_token_as_far():
     random, point = np.random.default_rng(0), ("resid", 1)
     slopes, fills = {point: random.normal(size=(3, 16))}, {point: torch.ones(16)}
-    ablation = ablations.of_directions("", {}, slopes, fills, blinds=False)
+    ablation = ablations.of_directions("", {}, slopes, fills, slice(None), blinds=False)
     own = torch.tensor(random.normal(size=(5, 16))).float()
     real, drawn = (edit.change(None, point, own) for edit in (ablation.edit, ablation.control(0)))
     assert ablation.count == 2

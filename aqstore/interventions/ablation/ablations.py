@@ -45,11 +45,16 @@ def of_components(parts: Components, chosen: Sequence[Component], fills: Fills) 
 
 
 def of_directions(
-    label: str, taps: Taps, slopes: Mapping[Point, np.ndarray], fills: Fills, blinds: bool
+    label: str,
+    taps: Taps,
+    slopes: Mapping[Point, np.ndarray],
+    fills: Fills,
+    features: slice,
+    blinds: bool,
 ) -> Ablation:
     """Set each token's coordinates along the probes' directions to those of the fill.
 
-    A control moves each token just as far, along random directions.
+    A control moves each token just as far, along random directions among the probe's `features`.
     """
     # Adding one vector to all classes' slopes changes no probability.
     spans = {at: own - own.mean(axis=0) * (len(own) > 1) for at, own in slopes.items()}
@@ -67,7 +72,7 @@ def of_directions(
     def control(draw: int) -> Edit:
         return moving(
             {
-                at: random_directions(len(own), own.shape[1], [draw, at[1]])
+                at: random_directions(len(own), own.shape[1], [draw, at[1]], features)
                 for at, own in bases.items()
             }
         )

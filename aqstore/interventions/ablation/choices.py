@@ -106,4 +106,4 @@ class Direction:
                 )
         label = f"the direction at layer {layer_ranges([layer for _, layer in self.taps])}"
         blinds = probe.point in self.taps and probe.sweep.pool != "max"
-        return [of_directions(label, self.taps, slopes, fills, blinds)], {}
+        return [of_directions(label, self.taps, slopes, fills, probe.features, blinds)], {}

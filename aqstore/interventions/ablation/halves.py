@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from aqstore.analysis.asymmetry import Words
+from aqstore.analysis.samples import Sample
 from aqstore.analysis.statistics import Undefined
 from aqstore.console import log, quiet
-from aqstore.errors import AqstoreError
+from aqstore.errors import AqstoreError, listing
 from aqstore.interventions.estimates import sampled
 from aqstore.interventions.stored_probe import StoredProbe, Tensors
 from aqstore.probing.controls.bootstrap import FEWEST_GROUPS
@@ -20,6 +21,7 @@ from aqstore.probing.targets import Target
 from aqstore.store.importing import from_arrays
 
 REPEATED = ("alphas", "select", "probe", "c", "seed")  # of the run's settings
+FEWEST_OF_A_CLASS = 2  # groups, in a half
 
 
 @dataclass(frozen=True)
@@ -40,15 +42,12 @@ class Halves:
             log.warning(
                 f"Using {len(rows):,} of {len(sample.every):,} rows. For more, raise --limit."
             )
-        groups, distinct = pd.factorize(rows["group"], sort=True)
-        if len(distinct) < 2 * FEWEST_GROUPS:
-            raise AqstoreError(
-                f"Ablation needs {2 * FEWEST_GROUPS} groups, to hold half of them out, and has "
-                f"{len(distinct)}. Probe more rows, or raise --limit."
-            )
         rows = rows.assign(code=sample.encoded(rows["truth"]))
+        _require_enough(rows, sample, halves=2)
         target = Target(sample.target, rows["code"].to_numpy(), tuple(sample.classes))
+        groups = pd.factorize(rows["group"], sort=True)[0]
         held_out = assign_folds(groups, target, 2, by=()).of_row == 1
+        _require_enough(rows[~held_out], sample, halves=1)
         return cls(probe, rows[~held_out], rows[held_out])
 
     @property
@@ -92,3 +91,19 @@ class Halves:
                     f"No probe can be fitted to half the groups: {record['reason']}."
                 )
             return results.probe(0)
+
+
+def _require_enough(rows: pd.DataFrame, sample: Sample, halves: int) -> None:
+    """Of the rows that make so many `halves`. A probe is cross-validated within the first."""
+    remedy = "Probe more rows, or raise --limit."
+    among = "to hold half of them out" if halves > 1 else "in the half of the rows that trains"
+    if (count := rows["group"].nunique()) < halves * FEWEST_GROUPS:
+        raise AqstoreError(
+            f"Ablation needs {halves * FEWEST_GROUPS} groups, {among}, and has {count}. {remedy}"
+        )
+    counts, fewest = rows.groupby("code")["group"].nunique(), halves * FEWEST_OF_A_CLASS
+    if rare := [own for code, own in enumerate(sample.classes) if counts.get(code, 0) < fewest]:
+        raise AqstoreError(
+            f"Ablation needs each class of {sample.target} in {fewest} groups, {among}. It has "
+            f"fewer of {listing(rare)}. {remedy}"
+        )

@@ -19,6 +19,7 @@ from aqstore.models.tokens import Tokens
 from aqstore.probing.probes import apply
 
 KEPT_VALUES = 2**25  # of the tokens whose last layer waits for the head
+ROUNDING = 1e-5  # of a feature's size: what summing equal values in float32 may leave
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,14 @@ class Passes:
     @cached_property
     def frozen(self) -> Tensors:
         """The probe of the intact model."""
-        return self.halves.fitted(self.halves.stored(*self.halves.probe.key))
+        probe = self.halves.probe
+        values = _settled(self.halves.stored(*probe.key))
+        if not np.ptp(values[:, probe.features], axis=0).any():
+            raise AqstoreError(
+                f"Every prompt is the same to {probe}, so it has nothing to lose. Give another "
+                "--pool or --probe-layer."
+            )
+        return self.halves.fitted(values)
 
     @property
     def taps(self) -> Taps:
@@ -59,10 +67,14 @@ class Passes:
         refitted = self.frozen
         if edit:
             values = runner.gather(self.training, edit=edit)[probe.key]
-            refitted = self.halves.fitted(_finite(values))
+            refitted = self.halves.fitted(_settled(values.numpy()))
         values, lost = self._held_out(runner, edit)
+        # BLAS rounds a row by its place in the matrix, and equal vectors must tie.
+        distinct, places = np.unique(
+            _settled(values.numpy())[:, probe.features], axis=0, return_inverse=True
+        )
         frozen, again = (
-            apply(own, _finite(values)[:, probe.features], bool(probe.sample.classes))
+            apply(own, distinct, bool(probe.sample.classes))[places]
             for own in (self.frozen, refitted)
         )
         return Outcome(np.full_like(frozen, frozen.mean(axis=0)) if blind else frozen, again, lost)
@@ -85,7 +97,11 @@ class Passes:
         return torch.cat(values), np.concatenate(lost)
 
 
-def _finite(values: torch.Tensor) -> np.ndarray:
-    if not values.isfinite().all():
+def _settled(values: np.ndarray) -> np.ndarray:
+    """With one value in each feature that varies by rounding alone.
+
+    A mean's rounding follows the prompt's length, which ranks and z-scores would take for signal.
+    """
+    if not np.isfinite(values).all():
         raise AqstoreError("The ablated activations are not finite. Use a store made in float32.")
-    return values.numpy()
+    return np.where(np.ptp(values, axis=0) <= ROUNDING * np.abs(values[0]), values[0], values)

@@ -90,9 +90,9 @@ def patch(
         parts = Components.of(outline, site, layers, probe.point if probe else None)
         layout = Layout.of(parts, components, [*map(str.strip, comma_parts(span))], method, draws)
 
-        pairing = Pairing(reader, clean, corrupted, group, limit)
+        pairing = Pairing(reader, clean, corrupted, group, limit, probe)
         if probe and dataset is None and templates is None:
-            pairs = pairing.from_store(probe.store.at(probe.sample.every.index.to_numpy()))
+            pairs = pairing.from_run(probe)
         else:
             pairs = pairing.from_dataset(dataset, templates, text_column)
         alignment = Alignment.of(pairs)

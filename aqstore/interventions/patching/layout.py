@@ -103,8 +103,8 @@ class Layout:
         site = self.components.site
         if self._sweeps_units:
             yield (
-                f"The control is one of these {site} taken at random. Layer k has the {site} of "
-                "block k − 1."
+                f"The control is one of these {site} taken at random, so the extremes lie outside "
+                f"its range: that is no test. Layer k has the {site} of block k − 1."
             )
         elif self.draws:
             random = f"sets of as many {site}" if site in UNITS else "directions, moved as far"

@@ -7,22 +7,25 @@ import pandas as pd
 
 from aqstore.console import log
 from aqstore.errors import AqstoreError, listing
+from aqstore.interventions.stored_probe import StoredProbe
 from aqstore.store.selection import Where, column, conditions, satisfying
 
 SIDES = ("clean", "corrupted")
 Length = Callable[[str], int]  # a word's tokens
 
 
-def usual_sides(rows: pd.DataFrame) -> tuple[Where, Where]:
-    """The highest label or tier against the lowest."""
+def usual_sides(rows: pd.DataFrame, probe: StoredProbe | None) -> tuple[Where, Where]:
+    """The highest label or tier against the lowest, or else a probe's last class and its first."""
     usual = ("label", "tier") if "pair_id" in rows else ("tier", "label")
     name = next((name for name in usual if name in rows), None)
-    if name is None or (cells := column(rows, name)).dtype.kind not in "biuf":
-        raise AqstoreError(
-            "Give a file with the columns clean and corrupted, or say which rows are which, as in "
-            f"--clean label=1 --corrupted label=0. The columns are {listing(rows.columns)}."
-        )
-    return f"{name}={cells.max()}", f"{name}={cells.min()}"
+    if name and (cells := column(rows, name)).dtype.kind in "biuf":
+        return f"{name}={cells.max()}", f"{name}={cells.min()}"
+    if probe and (classes := probe.sample.classes) and (target := probe.sample.target) in rows:
+        return {target: classes[-1]}, {target: classes[0]}
+    raise AqstoreError(
+        "Give a file with the columns clean and corrupted, or say which rows are which, as in "
+        f"--clean label=1 --corrupted label=0. The columns are {listing(rows.columns)}."
+    )
 
 
 def matched(rows: pd.DataFrame, clean: Where, corrupted: Where, length: Length) -> pd.DataFrame:

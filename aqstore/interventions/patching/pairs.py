@@ -1,6 +1,7 @@
 """Clean and corrupted prompts, from a file of pairs or from the rows of a data set or store."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,12 +13,14 @@ from aqstore.errors import AqstoreError, listing
 from aqstore.extraction.reading import Reader
 from aqstore.interventions.estimates import sampled
 from aqstore.interventions.patching.matching import SIDES, matched, usual_sides
+from aqstore.interventions.queries import pools_marked_spans
 from aqstore.interventions.samples import stored_tokens
+from aqstore.interventions.stored_probe import StoredProbe
 from aqstore.models.tokens import Tokens
+from aqstore.probing.folds import link_groups
 from aqstore.prompts import Prompts, load_prompts, read_table
 from aqstore.prompts.columns import fold, refuse_empty
 from aqstore.prompts.spans import has_marks
-from aqstore.store.reader import Store
 from aqstore.store.selection import Where, column, conditions
 
 ANSWERS = ("answer", "distractor")
@@ -64,6 +67,7 @@ class Pairing:
     corrupted: Where | None
     group: str | None
     limit: int
+    probe: StoredProbe | None
 
     def from_dataset(self, dataset: Any, templates: Any, text_column: str | None) -> Pairs:
         if templates is None and not (self.clean or self.corrupted):
@@ -75,11 +79,20 @@ class Pairing:
         prompts = load_prompts(dataset, templates=templates, text_column=text_column)
         return self._from_rows(prompts.rows, self._reading(prompts))
 
-    def from_store(self, store: Store) -> Pairs:
-        """The store may be a selection."""
+    def from_run(self, probe: StoredProbe) -> Pairs:
+        """Of the rows that it was trained on."""
+        trained = probe.sample.every.sort_index()
+        store = probe.store.at(trained.index.to_numpy())
         rows = store.rows
-        reader = self._reader(has_marks(rows))
-        return self._from_rows(rows, lambda at: stored_tokens(store, store.positions[at], reader))
+
+        def read(at: np.ndarray) -> tuple[list[str], Tokens]:
+            # Unless a pool needed them, nothing has checked that such columns mark anything.
+            if (marking := self._reader(has_marks(rows))).pools != self.reader.pools:
+                with suppress(AqstoreError):
+                    return stored_tokens(store, store.positions[at], marking)
+            return stored_tokens(store, store.positions[at], self.reader)
+
+        return self._from_rows(rows, read, trained["group"].to_numpy())
 
     def _from_table(self, table: pd.DataFrame, source: str) -> Pairs:
         known = (*SIDES, *ANSWERS, *MARKS)
@@ -101,14 +114,18 @@ class Pairing:
         pairs = pd.DataFrame({"clean": every, "corrupted": every, "group": alike})
         return self._chosen(table, pairs, reads)
 
-    def _from_rows(self, rows: pd.DataFrame, read: Read) -> Pairs:
+    def _from_rows(self, rows: pd.DataFrame, read: Read, linked: np.ndarray | None = None) -> Pairs:
+        """`linked` are the groups that a probe run gave the rows."""
         if bool(self.clean) != bool(self.corrupted):
             raise AqstoreError("Give both --clean and --corrupted, or neither.")
-        sides = (self.clean, self.corrupted) if self.clean and self.corrupted else usual_sides(rows)
+        given = self.clean and self.corrupted and (self.clean, self.corrupted)
+        sides = given or usual_sides(rows, self.probe)
         said = (" and ".join(map(str, conditions(side))) for side in sides)
         log.info("Clean rows have {}, and corrupted rows {}.".format(*said))
         tokenizer = self.reader.checkpoint.tokenizer
         pairs = matched(rows, *sides, lambda word: len(tokenizer.tokenize(f" {word}")))
+        if linked is not None:
+            pairs["linked"] = linked[pairs["clean"].to_numpy()]
         return self._chosen(rows.set_axis(pd.Index(rows.index + 1, name="row")), pairs, [read] * 2)
 
     def _chosen(self, rows: pd.DataFrame, pairs: pd.DataFrame, reads: Sequence[Read]) -> Pairs:
@@ -116,6 +133,8 @@ class Pairing:
         if self.group or "group" in rows:
             named = column(rows, self.group or "group").iloc[pairs["clean"].to_numpy()]
         groups = pd.factorize(named, use_na_sentinel=False)[0]
+        if "linked" in pairs and not self.group:
+            groups = link_groups([pd.Series(groups), pairs["linked"]], len(pairs))
         if len(kept := sampled(groups, self.limit)) < len(pairs):
             log.warning(f"Using {len(kept):,} of {len(pairs):,} pairs. For more, raise --limit.")
         places = (pairs[side].to_numpy()[kept] for side in SIDES)
@@ -126,9 +145,25 @@ class Pairing:
 
     def _reader(self, marked: bool) -> Reader:
         marked &= self.reader.checkpoint.tokenizer.is_fast
-        return replace(self.reader, pools=tuple({*self.reader.pools, *["word"] * marked}))
+        return replace(
+            self.reader, pools=(*dict.fromkeys([*self.reader.pools, *["word"] * marked]),)
+        )
 
     def _reading(self, prompts: Prompts) -> Read:
+        self._require_pooled_alike(prompts)
         reader = replace(self._reader(prompts.has_spans), chat=self.reader.chat or prompts.is_chat)
         tokens = reader.tokens(read := reader.texts(prompts))
         return lambda at: ([read.texts[row] for row in at], tokens.take(at))
+
+    def _require_pooled_alike(self, prompts: Prompts) -> None:
+        """In a chat, the `word` pool takes a marked span if there is one, and else a message."""
+        if not self.probe or "word" not in self.reader.pools or self.reader.role:
+            return
+        if pools_marked_spans(self.probe.store) != prompts.has_spans:
+            raise AqstoreError(
+                f"These prompts mark a span, but {self.probe} reads a whole message. Give prompts "
+                "with no span, or choose another --pool."
+                if prompts.has_spans
+                else f"These prompts mark no span for {self.probe} to read. Add the columns "
+                "clean_span and corrupted_span to a file of pairs, and span to any other."
+            )

@@ -12,14 +12,16 @@ from aqstore.errors import AqstoreError, listing
 from aqstore.extraction.reading import Reader
 from aqstore.interventions import next_tokens
 from aqstore.interventions.estimates import sampled
+from aqstore.interventions.queries import trained_templates
 from aqstore.interventions.samples import stored_tokens
 from aqstore.interventions.stored_probe import StoredProbe
-from aqstore.models import anatomy
+from aqstore.models import anatomy, chat
 from aqstore.models.checkpoint import Checkpoint
-from aqstore.models.tokens import Tokens
+from aqstore.models.tokens import Tokens, tokenise
 from aqstore.probing.settings import USUAL_GROUPS
 from aqstore.prompts import Prompts, load_prompts
-from aqstore.store.templates import TEMPLATE_ID, WORD, fitting_templates
+from aqstore.prompts.lexicon import SLOT
+from aqstore.store.templates import WORD
 
 FOLLOWED = 5  # tokens of a kind, where the user names none
 END_SHARE, MOST_CANDIDATES = 0.2, 200  # of a lexicon's words, at either end
@@ -39,17 +41,23 @@ class Cues:
     ) -> "Cues":
         """By default a lexicon's templates with the slot open, or else the store's own prompts."""
         reader, every = replace(reader, pools=("last",), role=None), probe.sample.every
-        if dataset is None and not (dataset := _open_slots(probe, reader.checkpoint)):
-            groups = every["group"].to_numpy()
-            kept = _sampled(groups, limit)
-            texts, tokens = stored_tokens(probe.store, every.index.to_numpy()[kept], reader)
-        else:
+        checkpoint = reader.checkpoint
+        if dataset is not None:
             prompts = load_prompts(dataset, text_column=text_column)
             groups = _groups(prompts)
             prompts = replace(prompts, rows=prompts.rows.iloc[kept := _sampled(groups, limit)])
             reader = replace(reader, chat=reader.chat or prompts.is_chat)
             texts, tokens = (read := reader.texts(prompts)).texts, reader.tokens(read)
-        asking = next_tokens.asking(reader.checkpoint, tokens, texts)
+        elif slots := _open_slots(probe, reader):
+            kept = _sampled(groups := np.arange(len(slots)), limit)
+            texts = [slots[number] for number in kept]
+            cut = reader.truncate and anatomy.context_length(checkpoint.config)
+            truncate = (str(reader.truncate), cut) if cut else None
+            tokens = tokenise(checkpoint.tokenizer, texts, templated=reader.chat, truncate=truncate)
+        else:
+            kept = _sampled(groups := every["group"].to_numpy(), limit)
+            texts, tokens = stored_tokens(probe.store, every.index.to_numpy()[kept], reader)
+        asking = next_tokens.asking(checkpoint, tokens, texts)
         return cls(texts, asking, pd.factorize(groups[kept])[0])
 
 
@@ -64,19 +72,19 @@ def _groups(prompts: Prompts) -> np.ndarray:
     return pd.factorize(prompts.rows[name], use_na_sentinel=False)[0]
 
 
-def _open_slots(probe: StoredProbe, checkpoint: Checkpoint) -> list[str]:
-    store = probe.store
-    if not {WORD, TEMPLATE_ID} <= {*store.manifest.columns}:
-        return []
-    fitting = fitting_templates(store.tables.each, store.manifest.text_column)
-    templates = [own[0] for own in fitting.values() if own]
-    if anatomy.continues(checkpoint.config):
-        texts = [parts[0].rstrip() for parts in templates]
-    else:
-        texts = [
-            str(checkpoint.tokenizer.mask_token).join(own) for own in templates if len(own) == 2
-        ]
-    return [*filter(None, dict.fromkeys(texts))]
+def _open_slots(probe: StoredProbe, reader: Reader) -> list[str]:
+    """The templates that trained the probe, as the model read them, each asking for its word."""
+    tokenizer, trained = reader.checkpoint.tokenizer, probe.sample.every.index.to_numpy()
+    continues, texts = anatomy.continues(reader.checkpoint.config), []
+    for template, _ in trained_templates(probe.store, trained):
+        if template.lstrip().startswith(SLOT) if continues else template.count(SLOT) > 1:
+            continue
+        turn = [{"role": "user", "content": template}]
+        before, _, after = (chat.render(tokenizer, turn) if reader.chat else template).partition(
+            SLOT
+        )
+        texts.append(before.rstrip() if continues else f"{before}{tokenizer.mask_token}{after}")
+    return [*dict.fromkeys(texts)]
 
 
 @dataclass(frozen=True)

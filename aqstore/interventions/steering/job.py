@@ -63,7 +63,8 @@ def steer(
     max_tokens = read_count("--max-tokens", max_tokens, MOST_TOKENS)
     probe = StoredProbe.of(results, target, probe_site, pool, probe_layer)
     slope, number = _slope(probe, toward)
-    spread = float(np.linalg.norm(probe.tensors["scale"]))
+    scale = probe.tensors["scale"]  # exactly 1 for a constant feature, such as a dead neuron
+    spread = float(np.linalg.norm(scale[scale != 1]))
     strengths, output = _strengths(strengths, spread), Output("steer", arguments, probe)
 
     with ExitStack() as closing:
@@ -102,11 +103,10 @@ def steer(
 
 def _directions(slope: np.ndarray, features: slice, draws: int) -> torch.Tensor:
     """Of length 1: the probe's, and then random ones among the features that it reads."""
-    found = torch.zeros(1 + draws, len(slope))
-    found[0] = torch.from_numpy(slope / np.linalg.norm(slope))
-    for draw, own in enumerate(found[1:, features]):
-        own[:] = random_directions(1, len(own), [draw])[0]
-    return found
+    own = torch.from_numpy(slope / np.linalg.norm(slope)).float()[None]
+    return torch.cat(
+        [own, *(random_directions(1, len(slope), [n], features) for n in range(draws))]
+    )
 
 
 def _slope(probe: StoredProbe, toward: Any) -> tuple[np.ndarray, int | None]:
