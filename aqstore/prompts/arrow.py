@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from aqstore.prompts import pieces
+from aqstore.prompts.columns import Known
 from aqstore.prompts.text import File
 
 
-def read_parquet(file: File, text_column: str | None, limit: int) -> Iterator[pieces.Piece]:
+def read_parquet(file: File, known: Known, limit: int) -> Iterator[pieces.Piece]:
     return pieces.counted(_parquet_frames(file, limit), file.name, limit)
 
 

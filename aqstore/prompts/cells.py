@@ -28,6 +28,7 @@ class Cells:
     gaps: bool = False
     commas: bool = False
     grouped: bool = False  # such as 1.200, which beside decimal commas may be a thousand or more
+    pointed: bool = False  # such as 1.25, whose point can only be decimal
 
     def update(self, cells: pd.Series, separator: str) -> None:
         if not (self.numbers or self.truths):
@@ -42,7 +43,9 @@ class Cells:
         self.numbers = self.integers or (self.numbers and bool(words.str.fullmatch(NUMBER).all()))
         if self.numbers and not self.integers and separator == ";":
             self.commas |= bool(cells.str.contains(",", regex=False).any())
-            self.grouped |= bool(cells.str.strip().str.fullmatch(POINTED_THOUSANDS).any())
+            grouped = cells.str.strip().str.fullmatch(POINTED_THOUSANDS)
+            self.grouped |= bool(grouped.any())
+            self.pointed |= bool((cells.str.contains(".", regex=False) & ~grouped).any())
             self.numbers = not (self.commas and self.grouped)
         self.truths = self.truths and bool(words.isin(TRUTH).all())
         if len(self.spellings) < 64:
@@ -55,8 +58,8 @@ class Cells:
         if self.integers:  # a longer one is an id: as a float it would lose digits
             return pa.int64() if self.fit_64_bits else pa.string()
         # Plain yes and no stay words, but several spellings of them must not make several classes.
-        plain = {spelling.strip().lower() for spelling in self.spellings} <= {"true", "false"}
-        if self.truths and (plain or len(self.spellings) > 2):
+        words = {spelling.strip().lower() for spelling in self.spellings}
+        if self.truths and not (words <= {"yes", "no"} and len(words) == len(self.spellings)):
             return pa.bool_()
         return pa.float64() if self.numbers else pa.string()
 
@@ -70,10 +73,14 @@ def parse(cells: pd.Series, separator: str, kind: pa.DataType) -> pa.Array:
 
 
 def _words(cells: pd.Series, separator: str) -> pd.Series:
-    words = cells.str.strip().str.lower()
+    words = _plain(cells)
     # Elsewhere than in a semicolon file, 8,20 is as likely a list as a number.
     words = words.str.replace(",", ".") if separator == ";" else words
     return words.mask(words.isin(MISSING))
+
+
+def _plain(cells: pd.Series) -> pd.Series:
+    return cells.str.strip().str.lower().str.replace("−", "-")
 
 
 def holds_a_number(scores: pd.Series) -> bool:
@@ -94,6 +101,6 @@ def numeric_score(scores: pd.Series, source: str) -> pd.Series:
 
 
 def _score_numbers(scores: pd.Series) -> pd.Series:
-    words = scores.astype(str).str.strip().str.lower()
+    words = _plain(scores.astype(str))
     pointed = words.str.replace(",", ".").mask(words.str.fullmatch(THOUSANDS, na=False))
     return pointed.where(pointed.str.fullmatch(NUMBER, na=False))

@@ -1,5 +1,6 @@
 """The names of columns, and which of them holds the prompts."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,21 +9,33 @@ from pandas.api.types import infer_dtype, is_list_like
 
 from aqstore.console import log
 from aqstore.errors import AqstoreError, listing
+from aqstore.prompts import limits
 
 TEXT_NAMES = ("text", "prompt", "sentence", "statement", "question")  # in order of preference
 LABEL_NAMES = ("word", "score", "tier", "label", "split", "group", "word_id", "pair_id")
 CHAT_NAMES = ("messages", "conversation", "conversations")
 SPAN_NAMES = ("span", "span_start", "span_end")
 KNOWN_NAMES = (*TEXT_NAMES, *CHAT_NAMES, *LABEL_NAMES, *SPAN_NAMES, "template_id")
+_JOINED = {name.replace("_", ""): name for name in KNOWN_NAMES}  # as in PairID
+
+Known = frozenset[str]  # folded names, by which a header is told from a title
 
 
 def fold(name: object) -> str:
-    return str(name).strip().lower()
+    """`Pair ID` and `pair-id` are `pair_id`."""
+    folded = re.sub(r"[\s-]+", "_", str(name).strip().lower())
+    return _JOINED.get(folded, folded)
+
+
+def known_names(*others: str | None) -> Known:
+    return frozenset([*KNOWN_NAMES, *map(fold, filter(None, others))])
 
 
 def clean_names(names: Iterable[object], source: str) -> list[str]:
     """Unique names, with those that aqstore knows spelled its way."""
-    clean = pd.Index([fold(name) if fold(name) in KNOWN_NAMES else str(name) for name in names])
+    bare = [str(name).strip() for name in names]
+    limits.require_few_columns(len(bare), source)
+    clean = pd.Index([fold(name) if fold(name) in KNOWN_NAMES else name for name in bare])
     if clean.has_duplicates:
         repeated = listing(map(repr, clean[clean.duplicated()].unique()))
         raise AqstoreError(f"{source}: more than one column is named {repeated}. Rename one.")
@@ -83,8 +96,11 @@ def _is_words(cell: Any) -> bool:
 
 
 def refuse_empty(prompts: pd.Series, source: str) -> None:
-    empty = prompts.isna() | prompts.astype(str).str.strip().eq("")
+    """Or absurdly long: a tokenizer would take minutes and gigabytes to find that out."""
+    sizes = prompts.astype(str).str.strip().str.len()
+    empty = prompts.isna() | sizes.eq(0)
     refuse(empty, source, f"{prompts.name!r} is empty. Fill it in or remove the row.")
+    refuse(sizes > limits.CHARACTERS, source, f"{prompts.name!r} is {limits.TOO_LONG}")
 
 
 def _is_text(column: pd.Series) -> bool:

@@ -7,15 +7,24 @@ from pathlib import Path
 
 import pandas as pd
 
+from aqstore.console import log
 from aqstore.errors import AqstoreError, listing
 from aqstore.prompts import arrow, grids, records
+from aqstore.prompts.columns import Known
 from aqstore.prompts.pieces import Piece, batches
 from aqstore.prompts.text import File
 
 WILDCARD = re.compile(r"[*?\[]")
 
 
-def _read_lines(file: File, text_column: str | None, limit: int) -> Iterator[Piece]:
+def _read_text(file: File, known: Known, limit: int) -> Iterator[Piece]:
+    if grids.has_tabbed_header(file, known):
+        file.note("has a header and tabs; read it as a table.", log.info)
+        return grids.read_delimited(file, known, limit)
+    return _read_lines(file, known, limit)
+
+
+def _read_lines(file: File, known: Known, limit: int) -> Iterator[Piece]:
     """Each line that is not blank, as `text`."""
     filled = (
         (number, line.rstrip("\r\n"), len(line))
@@ -34,13 +43,11 @@ READERS = {
     ".ndjson": records.read_json,
     ".parquet": arrow.read_parquet,
     ".xlsx": grids.read_workbook,
-    ".txt": _read_lines,
+    ".txt": _read_text,
 }
 
 
-def read_file(
-    file: File, text_column: str | None, limit: int, *, suffix: str | None = None
-) -> Iterator[Piece]:
+def read_file(file: File, known: Known, limit: int, *, suffix: str = "") -> Iterator[Piece]:
     """The first `limit` rows."""
     suffix = suffix or file.suffix
     if suffix not in READERS:
@@ -48,7 +55,7 @@ def read_file(
             f"{file.name}: unknown kind of file. Save it as one of {listing(READERS)}."
         )
     try:
-        yield from READERS[suffix](file, text_column, limit)
+        yield from READERS[suffix](file, known, limit)
     except AqstoreError:
         raise
     except UnicodeError as error:
@@ -77,12 +84,12 @@ def _natural(path: Path) -> tuple[list[str | int], str]:
     return [int(run) if at % 2 else run for at, run in enumerate(runs)], path.as_posix()
 
 
-def estimate_rows(files: Sequence[File], text_column: str | None, limit: int) -> int | None:
+def estimate_rows(files: Sequence[File], known: Known, limit: int) -> int | None:
     """From the rows per byte at the start of the first few local files."""
     sizes = [Path(file.location).stat().st_size for file in files]
     rows = sampled = 0
     for file, size in zip(files[:32], sizes, strict=False):
-        piece = next(read_file(file, text_column, limit - rows), None)
+        piece = next(read_file(file, known, limit - rows), None)
         if piece is not None and file.suffix == ".parquet":
             rows, sampled = rows + arrow.parquet_rows(file), sampled + size
         elif piece is not None:

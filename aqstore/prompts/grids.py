@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import clevercsv
@@ -11,24 +11,25 @@ import pandas as pd
 
 from aqstore.console import log
 from aqstore.errors import AqstoreError
-from aqstore.prompts.columns import KNOWN_NAMES, fold, refuse
+from aqstore.prompts import limits
+from aqstore.prompts.columns import Known, fold, refuse
+from aqstore.prompts.headers import TITLE_ROWS, header_position, named_header, over_numbers
 from aqstore.prompts.pieces import Piece, Record, batches
 from aqstore.prompts.text import File
+from aqstore.prompts.totals import without_totals
 
-TITLE_ROWS = 20  # how far down a header is looked for
 QUOTING_LINES = 100_000  # how many lines, at the least, show whether a TSV file uses quotes
 SEPARATORS = ",;\t|"
+SNIFFED = 2**14  # characters
+FENCE = "```"  # around a table copied from Markdown
 STRAY_QUOTE = re.compile(r'(?:^|\t)"(?!(?:[^"\t]|"")*"(?:\t|\r?$))')  # opens no whole field
 
 
-def read_delimited(file: File, text_column: str | None, limit: int) -> Iterator[Piece]:
-    lines = file.lines()
-    top = list(islice(lines, TITLE_ROWS)) or [""]
-    csv.field_size_limit(2**31 - 1)  # the default refuses prompts over 128 kB
-    readings = {s: [next(csv.reader([line], delimiter=s), []) for line in top] for s in SEPARATORS}
-    header = _header_position(list(readings.values()), text_column)
+def read_delimited(file: File, known: Known, limit: int) -> Iterator[Piece]:
+    top, readings = _top(file, SEPARATORS)
+    header = header_position(list(readings.values()), known)
     # Only the header is sniffed: the punctuation of prompts says nothing about the separator.
-    dialect = clevercsv.Sniffer().sniff(top[header], delimiters=list(SEPARATORS))
+    dialect = clevercsv.Sniffer().sniff(top[header][:SNIFFED], delimiters=list(SEPARATORS))
     separator = (dialect and dialect.delimiter) or ("\t" if file.suffix == ".tsv" else ",")
     _note_titles(readings[separator][:header], file, "line")
 
@@ -38,11 +39,33 @@ def read_delimited(file: File, text_column: str | None, limit: int) -> Iterator[
     later = readings[separator][header][1:]
     spaced = bool(later) and all(name.startswith(" ") for name in later)  # as in `a, b, c`
     rules: dict[str, Any] = {"delimiter": separator, "quoting": quoting, "skipinitialspace": spaced}
-    reader = csv.reader(chain(top[header:], lines), strict=True, **rules)
-    rows = _filled_rows(reader, header, file.name)
-    _, names, _ = next(rows, (0, (), 0))
+
+    def records() -> Iterator[Record]:
+        reader = csv.reader(islice(file.lines(), header, None), strict=True, **rules)
+        rows = _filled_rows(reader, header, file.name)
+        fenced = top[0].startswith(FENCE)
+        return (row for row in rows if row[1] != (FENCE,)) if fenced else rows
+
+    _, names, _ = next(records(), (0, (), 0))
+    rows = without_totals(lambda: islice(records(), 1, None), file, "line")
     for places, batch in batches(rows, limit):
         yield Piece(_under_header(names, batch, places, file.name), file.name, separator)
+
+
+def has_tabbed_header(file: File, known: Known) -> bool:
+    """Spreadsheets save tab-separated text as .txt. One known name alone may be a mere label."""
+    rows = _top(file, "\t")[1]["\t"]
+    if (at := named_header(rows, known)) is None or len(header := rows[at]) < 2:
+        return False
+    return sum(fold(cell) in known for cell in header) > 1 or over_numbers(rows, at)
+
+
+def _top(file: File, separators: str) -> tuple[list[str], dict[str, list[list[str]]]]:
+    """The first lines, and their cells under each separator."""
+    top = list(islice(file.lines(), TITLE_ROWS)) or [""]
+    csv.field_size_limit(2**31 - 1)  # the default refuses prompts over 128 kB
+    cut = {s: [next(csv.reader([line], delimiter=s), []) for line in top] for s in separators}
+    return top, cut
 
 
 def _filled_rows(reader: Any, skipped: int, source: str) -> Iterator[Record]:
@@ -70,51 +93,33 @@ def _is_unquoted(lines: Iterable[str]) -> bool:
     return stray
 
 
-def read_workbook(file: File, text_column: str | None, limit: int) -> Iterator[Piece]:
+def read_workbook(file: File, known: Known, limit: int) -> Iterator[Piece]:
     import openpyxl
 
     with file.open() as content:
-        book = openpyxl.load_workbook(content, data_only=True)
-    sheets = {
-        sheet.title: [
-            ["" if value is None else str(value) for value in row] for row in sheet.values
-        ]
-        for sheet in book.worksheets
-    }
-    # The first sheet with a known header: a cover sheet may come before it.
-    title = min(sheets, key=lambda title: _find_header(sheets[title], text_column) is None)
-    if len(sheets) > 1:
-        file.note(f"has {len(sheets)} sheets; reading only {title!r}.", log.warning)
-    rows = sheets[title]
-    header = _header_position([rows], text_column)
-    _note_titles(rows[:header], file, "row")
-    filled = [at for at in range(header + 1, len(rows)) if "".join(rows[at]).strip()][:limit]
-    if filled:
-        places = pd.Index(filled, name="row") + 1
-        grid = _under_header(rows[header], [rows[at] for at in filled], places, file.name)
+        book = openpyxl.load_workbook(content, read_only=True, data_only=True)
+        tops = {sheet.title: list(islice(_cells(sheet), TITLE_ROWS)) for sheet in book.worksheets}
+        # The first sheet with a known header: a cover sheet may come before it.
+        title = min(tops, key=lambda title: named_header(tops[title], known) is None)
+        header = header_position([tops[title]], known)
+        below = islice(enumerate(_cells(book[title]), start=1), header + 1, None)
+        records = [(number, row, 0) for number, row in below if row]
+    if len(tops) > 1:
+        file.note(f"has {len(tops)} sheets; reading only {title!r}.", log.warning)
+    _note_titles(tops[title][:header], file, "row")
+    for places, batch in batches(without_totals(records.__iter__, file, "row"), limit):
+        grid = _under_header(tops[title][header], batch, places.rename("row"), file.name)
         yield Piece(grid, file.name, ",")
 
 
-def _find_header(rows: Sequence[Sequence[str]], text_column: str | None) -> int | None:
-    """The first row that names a known column and has nothing but titles above it.
-
-    A data row may hold such a name too, so titles must be narrower, or set off by an empty row.
-    """
-    known = {*KNOWN_NAMES, fold(text_column or "text")}
-    widest = above = 0
-    for position, row in enumerate(rows[:TITLE_ROWS]):
-        names = [fold(cell) for cell in row if cell.strip()]
-        if known.intersection(names) and (widest < len(names) or (widest == 1 and not above)):
-            return position
-        widest, above = max(widest, len(names)), len(names)
-    return None
-
-
-def _header_position(readings: Sequence[Sequence[Sequence[str]]], text_column: str | None) -> int:
-    """The earliest header in any way of cutting the top rows, or else the first filled row."""
-    found = [at for rows in readings if (at := _find_header(rows, text_column)) is not None]
-    filled = (at for at, row in enumerate(readings[0]) if "".join(row).strip())
-    return min(found, default=next(filled, 0))
+def _cells(sheet: Any) -> Iterator[list[str]]:
+    """Each row up to its last value: formatting alone can stretch a sheet to a billion cells."""
+    sheet.reset_dimensions()
+    for values in sheet.values:
+        row = ["" if value is None else str(value) for value in values]
+        while row and not row[-1].strip():
+            row.pop()
+        yield row
 
 
 def _note_titles(above: Sequence[Sequence[str]], file: File, unit: str) -> None:
@@ -127,6 +132,7 @@ def _under_header(
 ) -> pd.DataFrame:
     """The rows as named columns of text, less empty margins."""
     width = max(len(header), *map(len, rows))
+    limits.require_few_columns(width, source)
     names, *padded = (
         row if len(row) == width else (*row, *[""] * (width - len(row))) for row in (header, *rows)
     )
@@ -138,7 +144,7 @@ def _under_header(
     refuse(
         strays.any(axis="columns"),
         source,
-        "more fields than the header names. Name every column, and put quotes around text "
-        "that contains the separator.",
+        "more fields than the header names. Name every column, put quotes around text that "
+        "contains the separator, and remove any title above the header.",
     )
     return grid[list(named)].set_axis(list(named.values()), axis="columns")

@@ -12,6 +12,7 @@ import pandas as pd
 
 from aqstore.errors import AqstoreError
 from aqstore.prompts import arrow, files
+from aqstore.prompts.columns import Known
 from aqstore.prompts.pieces import Piece, counted, from_records, piece_rows
 from aqstore.prompts.sources import Part, Source, from_files
 from aqstore.prompts.text import File
@@ -27,7 +28,7 @@ OWN_FORMATS: dict[str, dict[str, str | None]] = {
 
 
 def open_dataset(
-    name: str, location: str, config: str | None, text_column: str | None, streaming: bool
+    name: str, location: str, config: str | None, known: Known, streaming: bool
 ) -> Source:
     """Every split of a folder or a Hub id."""
     import datasets
@@ -37,7 +38,7 @@ def open_dataset(
         if any(Path(location, name).is_file() for name in ("state.json", "dataset_dict.json")):
             return from_dataset(datasets.load_from_disk(location), name, location)
         builder = datasets.load_dataset_builder(location, config)
-        if source := _from_data_files(builder, name, location, text_column, streaming):
+        if source := _from_data_files(builder, name, location, known, streaming):
             return source
         if streaming:
             return from_dataset(builder.as_streaming_dataset(), name, location)
@@ -59,7 +60,7 @@ def _explained(location: str) -> Iterator[None]:
 
 
 def _from_data_files(
-    builder: Any, name: str, location: str, text_column: str | None, streaming: bool
+    builder: Any, name: str, location: str, known: Known, streaming: bool
 ) -> Source | None:
     """`datasets` finds the files. Its own readers would take `null` for missing and 007 for 7."""
     import datasets
@@ -81,7 +82,7 @@ def _from_data_files(
         copies = datasets.DownloadManager().download([file.location for file in every])
         for file, copy in zip(every, copies, strict=True):
             file.location = copy
-    source = from_files(name, location, splits, text_column)
+    source = from_files(name, location, splits, known)
     features = builder.info.features.to_dict() if builder.info.features else {}
     parts: dict[str, list[Part]] = {
         split: [partial(_read_part, part, features, location) for part in parts]

@@ -11,13 +11,14 @@ from pandas.api.types import is_numeric_dtype
 
 from aqstore.console import log
 from aqstore.errors import AqstoreError, listing
-from aqstore.prompts.columns import refuse
-from aqstore.prompts.files import read_file
+from aqstore.prompts.columns import fold, refuse
+from aqstore.prompts.files import READERS, read_file
 from aqstore.prompts.pieces import numbered
 from aqstore.prompts.spans import Span
 from aqstore.prompts.text import File
 
 SLOT = "{word}"
+HEADERS = ("template", "templates", "text")  # of templates in a table
 TIER_EDGES = (0.15, 0.45, 0.78, 0.90)  # Terrible, Mediocre, Good, Excellent, Exceptional
 
 
@@ -26,14 +27,34 @@ def read_templates(templates: str | os.PathLike[str] | Sequence[str]) -> tuple[s
         source, path = os.fspath(templates), Path(templates).expanduser()
         if not path.is_file():
             raise AqstoreError(f"{source}: no such file. Give a text file, one template a line.")
-        pieces = read_file(File(source, str(path)), None, sys.maxsize, suffix=".txt")
-        lines = pd.concat([piece.frame["text"] for piece in pieces] or [pd.Series()])
+        lines = _template_lines(File(source, str(path)))
     else:
         source, lines = "templates", numbered(pd.DataFrame({"text": list(templates)}))["text"]
     if lines.empty:
         raise AqstoreError(f"{source} is empty. Give one template a line, such as: It is {SLOT}.")
     refuse(lines.map(lambda line: SLOT not in str(line)), source, f"no slot. Add {SLOT}.")
     return tuple(lines)
+
+
+def _template_lines(file: File) -> pd.Series:
+    """The lines of a text file, or a column of a table."""
+    suffix = file.suffix if file.suffix in READERS else ".txt"
+    pieces = read_file(file, frozenset(HEADERS), sys.maxsize, suffix=suffix)
+    if not (frames := [piece.frame for piece in pieces]):
+        return pd.Series()
+    table = pd.concat(frames)
+    if not (name := next((name for name in table if fold(name) in HEADERS), None)):
+        raise AqstoreError(
+            f"{file.name} has no column named 'template'. Add that header, or save it as .txt with "
+            "one template a line."
+        )
+    lines = table[name].astype(str)
+    if len(spaced := lines.index[lines != lines.str.rstrip()]):
+        log.warning(
+            f"{file.name}, {spaced.name} {listing(spaced)}: the template ends in a space, which "
+            "the model reads as a token. Remove it, unless it is meant."
+        )
+    return lines
 
 
 def cross(lexicon: pd.DataFrame, templates: Sequence[str], source: str) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from aqstore.errors import AqstoreError
 from aqstore.prompts import lexicon
 from aqstore.prompts.chat import Conversation
 from aqstore.prompts.columns import find_text_column, fold
+from aqstore.prompts.doubts import warn_of_doubts
 from aqstore.prompts.locate import BUNDLED, QUESTIONS, locate
 from aqstore.prompts.reading import Reading
 from aqstore.prompts.sources import Source
@@ -108,4 +109,6 @@ def _read_lexicon(source: Source, text_column: str | None) -> pd.DataFrame:
             f"{source.label} has a 'word' column. Leave --text-column out, or rename it."
         )
     asked = "word" if "word" in rows else text_column or ("text" if "text" in rows else "word")
-    return rows.rename(columns={find_text_column(rows, asked, source.label): "word"})
+    rows = rows.rename(columns={find_text_column(rows, asked, source.label): "word"})
+    warn_of_doubts(rows, source.label, ())
+    return rows

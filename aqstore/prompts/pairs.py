@@ -143,4 +143,4 @@ def _read(given: Any, name: str, columns: list[str]) -> tuple[pd.DataFrame, str]
 
 def _kind(name: str) -> str:
     """Whatever its case and spaces, as it must match in two files."""
-    return " ".join(fold(name).split())
+    return " ".join(name.lower().split())

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from aqstore.prompts.limits import require_few_columns
+
 PIECE_ROWS = 16_384
 PIECE_BYTES = 2**22
 
@@ -42,7 +44,7 @@ def piece_rows(rows: int, size: int) -> int:
     return min(PIECE_ROWS, PIECE_BYTES * rows // (size + 1) + 1)
 
 
-def from_records(records: Iterable[Any]) -> pd.DataFrame:
+def from_records(records: Iterable[Any], source: str = "prompts") -> pd.DataFrame:
     """Objects become rows, bare lists their `messages`, and bare strings their `text`."""
     rows = [
         item
@@ -50,6 +52,7 @@ def from_records(records: Iterable[Any]) -> pd.DataFrame:
         else {"messages" if isinstance(item, list | np.ndarray) else "text": item}
         for item in records
     ]
+    require_few_columns(len(set().union(*rows)), source)
     return pd.DataFrame(rows, dtype=object)
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from aqstore.prompts import chat
 from aqstore.prompts.columns import find_text_column, find_words_column, joined_words, refuse_empty
+from aqstore.prompts.doubts import warn_of_doubts
 from aqstore.prompts.pieces import Piece
 from aqstore.prompts.sources import Source
 from aqstore.prompts.survey import Survey
@@ -44,4 +45,5 @@ class Reading:
             refuse_empty(frame[self.text_column], piece.source)
         else:
             self.text_column = find_text_column(frame, self.chat_column or self.asked, piece.source)
+            warn_of_doubts(frame, piece.source, [self.text_column])
         return frame

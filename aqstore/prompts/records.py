@@ -10,31 +10,31 @@ import pandas as pd
 
 from aqstore.errors import AqstoreError
 from aqstore.prompts.chat import is_conversation
-from aqstore.prompts.columns import CHAT_NAMES, KNOWN_NAMES
+from aqstore.prompts.columns import CHAT_NAMES, Known, fold
 from aqstore.prompts.pieces import Piece, Record, batches, counted, from_records
 from aqstore.prompts.text import File
 
 VISIBLE = re.compile(r"\S")
 
 
-def read_json(file: File, text_column: str | None, limit: int) -> Iterator[Piece]:
+def read_json(file: File, known: Known, limit: int) -> Iterator[Piece]:
     values = _values(file)
     top = list(islice(values, 1))
     whole = top[0][1] if top else None
     if isinstance(whole, dict) and file.suffix == ".json":
         whole = _unwrap(whole)
-    if isinstance(whole, list) and not _is_one_conversation(whole, text_column):
+    if isinstance(whole, list) and not _is_one_conversation(whole, known):
         top += islice(values, 1)
         if len(top) == 1:  # one value that holds all the rows
-            yield from counted([from_records(whole[:limit])], file.name, limit)
+            yield from counted([from_records(whole[:limit], file.name)], file.name, limit)
             return
     for lines, batch in batches(chain(top, values), limit):
-        yield Piece(from_records(batch).set_axis(lines), file.name)
+        yield Piece(from_records(batch, file.name).set_axis(lines), file.name)
 
 
-def _is_one_conversation(items: list[Any], text_column: str | None) -> bool:
+def _is_one_conversation(items: list[Any], known: Known) -> bool:
     """Rather than a table whose columns happen to include `role` and `content`."""
-    return is_conversation(items) and not items[0].keys() & {*KNOWN_NAMES, text_column}
+    return is_conversation(items) and known.isdisjoint(map(fold, items[0]))
 
 
 def _values(file: File) -> Iterator[Record]:

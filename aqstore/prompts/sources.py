@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from aqstore.errors import AqstoreError
-from aqstore.prompts.columns import clean_names
+from aqstore.prompts.columns import Known, clean_names
 from aqstore.prompts.files import estimate_rows, read_file
 from aqstore.prompts.pieces import Piece
 from aqstore.prompts.text import File
@@ -42,12 +42,10 @@ class Source:
             )
 
 
-def from_files(
-    name: str, label: str, splits: dict[str, list[File]], text_column: str | None
-) -> Source:
+def from_files(name: str, label: str, splits: dict[str, list[File]], known: Known) -> Source:
     parts: dict[str, list[Part]] = {
-        split: [partial(read_file, file, text_column) for file in files]
+        split: [partial(read_file, file, known) for file in files]
         for split, files in splits.items()
     }
     every = [file for files in splits.values() for file in files]
-    return Source(name, label, parts, partial(estimate_rows, every, text_column))
+    return Source(name, label, parts, partial(estimate_rows, every, known))

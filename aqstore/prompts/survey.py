@@ -14,6 +14,7 @@ from pandas.api.types import infer_dtype
 from aqstore.errors import AqstoreError
 from aqstore.prompts import cells
 from aqstore.prompts.columns import LABEL_NAMES, fold, named_text_column
+from aqstore.prompts.limits import require_few_columns
 from aqstore.prompts.pieces import Piece
 
 TEXT = pa.string()  # also what a column of mixed types becomes
@@ -59,15 +60,21 @@ class Survey:
         self.as_text = set(map(fold, as_text))
         self.columns: dict[str, _Column] = defaultdict(_Column)
         self.rows = 0
+        self._prompts: str | None = None
+        self._decimal_commas = False
         for piece in pieces:
             self.update(piece)
 
     def update(self, piece: Piece) -> None:
+        require_few_columns(len({*self.columns, *piece.frame.columns}), piece.source)
         self.rows += len(piece.frame)
         for name in piece.frame.columns:
             values = piece.frame[name]
             tidy = piece.separator and name in LABEL_NAMES
             self.columns[name].update(values.str.strip() if tidy else values, piece.separator)
+        self._prompts = named_text_column(self.columns, self.text_column)
+        untyped = (column.untyped for column in self.columns.values())
+        self._decimal_commas = any(own and own.numbers and own.commas for own in untyped)
         if "score" in piece.frame and not self.numeric_score:
             self.numeric_score = cells.holds_a_number(piece.frame["score"])
 
@@ -90,9 +97,11 @@ class Survey:
         return pd.DataFrame(columns, piece.frame.index)
 
     def _typed(self, name: str, values: pd.Series, separator: str | None) -> pd.Series:
-        column, prompts = self.columns[name], named_text_column(self.columns, self.text_column)
+        column, prompts = self.columns[name], self._prompts
         kind = TEXT if column.untyped and name in (prompts, "word", "span") else column.type
         kind = TEXT if fold(name) in self.as_text else kind
+        if self._decimal_commas and (own := column.untyped) and own.grouped and not own.pointed:
+            kind = TEXT
         gaps = column.filled < self.rows or bool(column.untyped and column.untyped.gaps)
         if separator and kind == TEXT:
             values = values.str.strip() if name in LABEL_NAMES and name != prompts else values

@@ -11,16 +11,13 @@ from aqstore.prompts.pieces import Piece, numbered
 from aqstore.prompts.survey import Survey
 
 
-def read_table(
-    source: Any, text_columns: Sequence[str] = (), known: str | None = None
-) -> pd.DataFrame:
+def read_table(source: Any, text_columns: Sequence[str] = (), *known: str | None) -> pd.DataFrame:
     """Whatever `load_prompts` takes, typed as prompts are and indexed by line or row.
 
     Those of `text_columns` that it has are text as written, so that a key like 007 or NA survives.
-    The first of them, or another column that is `known`, helps to find a header below a title.
+    They, and other columns that are `known`, help to find a header below a title.
     """
-    hint = next(iter(text_columns), known)
-    pieces = list(locate(source, hint, streaming=False).pieces(sys.maxsize))
+    pieces = list(locate(source, *text_columns, *known, streaming=False).pieces(sys.maxsize))
     return joined(pieces, Survey(None, pieces, as_text=text_columns))
 
 

@@ -4,12 +4,15 @@ import codecs
 import io
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from math import inf
 from pathlib import PurePath
 
 import fsspec
 from bs4 import UnicodeDammit
 
 from aqstore.console import log
+from aqstore.errors import AqstoreError
+from aqstore.prompts import limits
 
 BLOCK_BYTES = 2**16
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2", ".xz": "xz"}
@@ -44,12 +47,13 @@ class File:
 
     def lines(self) -> Iterator[str]:
         """With their line ends. `splitlines` would also cut at U+2028."""
-        for block in self.blocks():
+        for block in self.blocks(longest=limits.CHARACTERS):
             yield from io.StringIO(block, newline="")
 
-    def blocks(self) -> Iterator[str]:
+    def blocks(self, longest: float = inf) -> Iterator[str]:
         """The text, some whole lines at a time."""
         held: list[str] = []
+        line = 1
         for number, text in enumerate(self._decoded()):
             if "\0" in text:
                 raise UnicodeError
@@ -57,8 +61,10 @@ class File:
             end = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1  # a last \r may await its \n
             if end:
                 yield "".join([*held, text[:end]])
-                held = []
+                held, line = [], line + text.count("\n")
             held.append(text[end:])
+            if not end and longest < inf and sum(map(len, held)) > longest:
+                raise AqstoreError(f"{self.name}, line {line}: the line is {limits.TOO_LONG}")
         yield "".join(held)
 
     def _decoded(self) -> Iterator[str]:

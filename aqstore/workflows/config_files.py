@@ -1,5 +1,6 @@
 """A config's YAML. Values stay as they were typed, until their keys say what they are."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ from aqstore.errors import AqstoreError
 from aqstore.prompts.text import File
 
 MERGE, NULL = "tag:yaml.org,2002:merge", "tag:yaml.org,2002:null"
+# A config copied from a web page has no-break spaces in its indents, and after its keys.
+PASTED_SPACES = re.compile(r"^[ \xa0-]*(?:[\w.-]+:[ \xa0]+)?", re.MULTILINE)
 
 
 class _Loader(yaml.SafeLoader):
@@ -35,11 +38,14 @@ def read_yaml(path: Path) -> Any:
     if not path.is_file():
         raise AqstoreError(f"{path}: no such file. Give a study's YAML file.")
     try:
-        return yaml.load("".join(File(str(path), str(path.absolute())).blocks()), _Loader)
+        text = "".join(File(str(path), str(path.absolute())).blocks())
+        text = PASTED_SPACES.sub(lambda found: found[0].replace("\xa0", " "), text)
+        return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = ", ".join(filter(None, [error.context, error.problem]))
         advice = " Indent with spaces." * ("'\\t'" in problem)
+        advice += " Put a path with backslashes in single quotes." * ("escape" in problem)
         raise AqstoreError(f"{path}{line}: {problem}.{advice}") from None
     except (yaml.YAMLError, ValueError):
         raise AqstoreError(f"{path} is not YAML text. Save it as UTF-8.") from None

@@ -13,13 +13,18 @@ import pyarrow as pa
 
 from aqstore.console import log
 from aqstore.errors import AqstoreError, listing
+from aqstore.prompts.columns import fold
+from aqstore.prompts.doubts import warn_of_doubts
 from aqstore.prompts.lexicon import tiers
 from aqstore.prompts.tables import read_table
+from aqstore.prompts.text import File
 from aqstore.store.pieces import Origin
 from aqstore.store.schemas import join, joint_schema, with_columns
 from aqstore.store.selection import Names, column_name, names
 from aqstore.store.tables import as_table
 from aqstore.workflows.keys import ROW, Join, plain_key, shown
+
+TYPED_BY_HAND = (".csv", ".tsv", ".txt", ".xlsx")  # where spaces around a label are a slip
 
 
 class LabelFile:
@@ -30,7 +35,7 @@ class LabelFile:
         self.name = Path(source).name if isinstance(source, str | os.PathLike) else None
         self.label = self.name or "the table"
         self._stored = pd.DataFrame(columns=[*dict.fromkeys([*origin.manifest.columns, ROW])])
-        self.key = tuple(column_name(self._stored, name) for name in names(key))
+        self.key = tuple(column_name(self._stored, self._stored_name(name)) for name in names(key))
         if not self.key:
             self.key = plain_key([*map(str, self._read(source, text))], origin.manifest, self.label)
         # The key is read as text, since a type that fits the file need not fit the store.
@@ -43,14 +48,20 @@ class LabelFile:
             raise AqstoreError(f"{self.label} has no column to set, but only the key. Add one.")
         if "score" in self.frame and "tier" not in self.frame and self._tiers_follow_scores():
             self.frame["tier"] = self._new_tiers()
-        self.values = as_table(self.frame.drop(columns=list(self.key)))
+        values = self.frame.drop(columns=list(self.key))
+        if self.name and File(self.name, "").suffix in TYPED_BY_HAND:
+            for name in values.columns.difference([text or "", "span"]):
+                if isinstance(values[name].dtype, pd.StringDtype):
+                    values[name] = values[name].str.strip().replace("", None)
+        warn_of_doubts(values, self.label, [text or ""])
+        self.values = as_table(values)
         self.join = Join(self.key, joint_schema(self.rows), self.frame)
         self.join.match(self.rows())
         self._require_matches()
         self._require_agreement()
 
     def _read(self, source: Any, *as_text: str | None) -> pd.DataFrame:
-        frame = read_table(source, [name for name in as_text if name])
+        frame = read_table(source, [name for name in as_text if name], *self._stored)
         frame = frame.rename(columns=self._stored_name)
         if frame.columns.has_duplicates:
             repeated = listing(frame.columns[frame.columns.duplicated()])
@@ -76,7 +87,8 @@ class LabelFile:
     def _stored_name(self, name: str) -> str:
         with suppress(AqstoreError):
             return column_name(self._stored, name)
-        return name.strip()
+        alike = [own for own in self._stored if fold(own) == fold(name)]
+        return str(alike[0]) if len(alike) == 1 else name
 
     def rows(self) -> Iterator[pa.Table]:
         """Each segment's table, with the rows' positions if those are the key."""

@@ -1,0 +1,166 @@
+"""Tables as people leave them: with titles, totals, loose headers and stray cells."""
+
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pytest
+
+import aqstore
+from aqstore.errors import AqstoreError
+from aqstore.prompts import limits, load_prompts, read_table, stream_prompts
+from aqstore.workflows.config_files import read_yaml
+
+WORDS = "word,score\ngood,0.75\npoor,0.25\ngreat,0.9\n"
+
+
+def saved(content, name="p.csv", encoding="utf-8"):
+    if name.endswith(".xlsx"):
+        book = openpyxl.Workbook()
+        for line in content.splitlines():
+            book.active.append(line.split(","))
+        book.active["XFD1048576"].number_format = "0.00"  # an empty cell, in the far corner
+        book.save(name)
+    else:
+        Path(name).write_text(content, encoding)
+    return name
+
+
+def words(content, name="p.csv"):
+    return load_prompts(saved(content, name), templates=["{word}"]).rows
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        (WORDS + "Total,1.9\n", "p.csv"),
+        (WORDS + "\nGrand total:,1.91\n,\n", "p.csv"),
+        ((WORDS + "Summe,1.9\n").replace(",", ";").replace(".", ","), "p.csv"),
+        ("Draft\n" + WORDS + "TOTAL,1.9\n", "p.xlsx"),
+        ("Words,Ratings\n" + WORDS, "p.csv"),
+        ("Lexicon, second draft\n\n" + WORDS, "p.csv"),
+        (f"```csv\n{WORDS}```\n", "p.csv"),
+        (WORDS.replace(",", "\t"), "p.txt"),
+    ],
+)
+def test_what_surrounds_a_table_is_not_data(content, name):
+    assert words(content, name)[["word", "score", "tier"]].to_dict("list") == {
+        "word": ["good", "poor", "great"],
+        "score": [0.75, 0.25, 0.9],
+        "tier": [2, 1, 4],
+    }
+
+
+def test_a_total_is_skipped_aloud_in_a_stream_too(said):
+    (prompts,) = stream_prompts(saved("id,text,n\na,x,1\nb,y,4\nTotal,2,5\n")).cut(9)
+    assert prompts.texts == ["x", "y"]
+    assert said() == "p.csv has totals in line 4; skipped them."
+
+
+@pytest.mark.parametrize("rest", ["total,0.5\n", "average,0.4\nmean,0.1\n", "Total,1.9\nbad,0\n"])
+def test_words_that_sum_up_nothing_are_words(rest):
+    assert words(WORDS + rest)["word"][3:].tolist() == [row.split(",")[0] for row in rest.split()]
+
+
+def test_an_average_that_may_be_a_word_is_refused():
+    with pytest.raises(AqstoreError, match="line 6: 'Average' may be data"):
+        words(WORDS + "Total,1.9\nAverage,0.633\n")
+
+
+@pytest.mark.parametrize("top", ["Ratings\n", "Ratings;\n;\n", "# Source: us\n# 2019\n", "sep=;\n"])
+def test_a_header_of_unknown_names_is_found(top):
+    table = read_table(saved(top + "item;rating\na;0,5\nb;−2\n"))
+    assert table.to_dict("list") == {"item": ["a", "b"], "rating": [0.5, -2]}
+
+
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ('review\n"One.\n\nSo, two\nand, 3"\n', ["One.\n\nSo, two\nand, 3"]),
+        ("review;n\n\nso, so;1\nno, go;2\n", ["so, so", "no, go"]),
+        ("review,n\nquestion,n/a\nb,1\n", ["question", "b"]),
+    ],
+)
+def test_data_is_not_taken_for_a_header(content, texts):
+    assert load_prompts(saved(content)).texts == texts
+
+
+def test_a_text_file_is_a_table_only_under_a_header():
+    assert load_prompts(saved("Text\tLabel\né\tb\n", "p.txt", "utf-16")).texts == ["é"]
+    lines = ["Is it?\tquestion", "It is.\tanswer"]
+    assert load_prompts(saved("\n".join(lines), "p.txt")).texts == lines
+
+
+def test_a_group_is_known_however_its_header_is_spaced():
+    rows = load_prompts(saved("Text,Pair ID,WordId,template-id, My Notes \na,1,2,3,b\n")).rows
+    assert list(rows) == ["text", "pair_id", "word_id", "template_id", "My Notes"]
+
+
+@pytest.mark.parametrize("cells", [("yes", "YES"), ("1", "true"), ("TRUE", "yes")])
+def test_two_spellings_of_true_are_one_class(cells):
+    table = read_table(saved("text,label\na,{}\nb,{}\n".format(*cells)))
+    assert table["label"].tolist() == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("cells", "doubt"),
+    [
+        (["3", "1.200", "4"], "line 3: '1.200' is not a plain number"),
+        (["3", "1 200", "4"], "line 3: '1 200' is not a plain number"),
+        (["0,5", "1,5", "#DIV/0!"], "line 4: '#DIV/0!' is not a plain number"),
+        (["pos", "neg", "Pos "], "line 4: 'Pos ' and 'pos' are two classes"),
+        (["007", "8", "9"], None),
+        (["null", "NA", "None"], None),
+    ],
+)
+def test_doubtful_cells_stay_as_typed_and_are_named(cells, doubt, said):
+    rows = load_prompts(saved("text;x;y\n" + "".join(f"a;{cell};0,5\n" for cell in cells))).rows
+    assert rows["x"].tolist() == cells
+    assert doubt in said() if doubt else not said()
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [('Template\n"It is {word}."\n', "t.csv"), ("Mine\n\ntemplate\nIt is {word}.", "t.xlsx")],
+)
+def test_templates_may_be_a_table(content, name):
+    assert load_prompts(["good"], templates=saved(content, name)).texts == ["It is good."]
+
+
+def test_templates_with_no_header_or_a_last_space_are_named(said):
+    with pytest.raises(AqstoreError, match="no column named 'template'"):
+        load_prompts(["good"], templates=saved('"So, {word}"\nA {word}\n'))
+    load_prompts(["good"], templates=saved("A {word}\nA {word}. \n", "t.txt"))
+    assert "line 2: the template ends in a space" in said()
+
+
+def test_a_label_file_is_read_by_the_stores_own_columns(store_of):
+    store = store_of(np.eye(2), item_id=["a", "b"])
+    aqstore.label(store.path, saved("Second pass\nItem ID,mood\nb,calm \na,calm\n"))
+    assert aqstore.open(store.path).rows["mood"].tolist() == ["calm", "calm"]
+
+
+def test_a_config_from_a_web_page_reads_like_a_typed_one():
+    config = saved("a:\n\xa0\xa0-\xa0b:\xa0c\xa0d\n", "c.yaml")
+    assert read_yaml(Path(config)) == {"a": [{"b": "c\xa0d"}]}
+    with pytest.raises(AqstoreError, match="backslashes in single quotes"):
+        read_yaml(Path(saved('a: "C:\\data"\n', "c.yaml")))
+
+
+@pytest.mark.parametrize(
+    ("name", "frame"),
+    [("p.csv", "text\na\n{}\n"), ("p.txt", "a\nb\n{}"), ("p.jsonl", '"a"\n"b"\n"{}"')],
+)
+def test_the_longest_prompt_is_read_and_a_longer_refused(name, frame):
+    longest = "x" * limits.CHARACTERS
+    assert load_prompts(saved(frame.format(longest), name)).texts[-1] == longest
+    for extra in (1, 200_000):
+        with pytest.raises(AqstoreError, match=r"line 3: .* limit of 10,000,000 characters"):
+            load_prompts(saved(frame.format(longest + "x" * extra), name))
+
+
+def test_too_many_columns_are_refused():
+    names = [f"c{n}" for n in range(limits.COLUMNS + 1)]
+    for dataset in (saved(f"{','.join(names)}\n" * 2), [dict.fromkeys(names, "a")]):
+        with pytest.raises(AqstoreError, match="10,001 columns, and the limit is 10,000"):
+            load_prompts(dataset)
