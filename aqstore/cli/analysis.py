@@ -8,9 +8,9 @@ import aqstore
 from aqstore.cli import flags
 from aqstore.cli.commands import main, show
 
-probed_target = flags.listed("--target", "[default: all probed]")
-probed_site = flags.listed("--site", "[default: all probed]")
-probed_pool = flags.listed("--pool", "[default: all probed]")
+probed_target = flags.listed("--target", "Which targets. [default: all probed]")
+probed_site = flags.listed("--site", "Which sites. [default: all probed]")
+probed_pool = flags.listed("--pool", "Which pools. [default: all probed]")
 out = click.option("--out", metavar="FOLDER", help="Save the records and tables here.")
 
 
@@ -19,13 +19,16 @@ out = click.option("--out", metavar="FOLDER", help="Save the records and tables 
 @probed_target
 @probed_site
 @probed_pool
-@click.option("--layer", type=int, help="[default: the best]")
+@click.option("--layer", type=int, help="The one layer to look into. [default: the best]")
 @click.option("--corpus", metavar="FILE", help="Texts in which to find each word's contexts.")
 @click.option("--stability", is_flag=True, help="Run the model on noisy embeddings.")
+@flags.recorded_model
 @click.option(
-    "--model", help="A folder or Hub id. [default: the Hub commit that the store records]"
+    "--permutations",
+    type=int,
+    metavar="N",
+    help="Shuffles of the labels, if the run has none; 0 skips. [default: 200]",
 )
-@click.option("--permutations", type=int, help="If the run has none; 0 skips. [default: 200]")
 @click.option("--seeds", type=int, help="Random fold assignments; 0 skips. [default: 5]")
 @out
 @flags.as_json
@@ -40,7 +43,7 @@ def analyze(as_json: bool, **options: Any) -> None:
 
 @main.command()
 @click.argument("results", nargs=-1, required=True)
-@flags.listed("--names", "A label for each run. [default: from their paths]")
+@flags.names
 @probed_target
 @probed_site
 @probed_pool

@@ -12,6 +12,10 @@ from aqstore.errors import AqstoreError
 
 
 class _Commands(click.Group):
+    def add_command(self, cmd: click.Command, name: str | None = None) -> None:
+        cmd.short_help = cmd.get_short_help_str(limit=200)  # wrapped in the list, and not cut
+        super().add_command(cmd, name)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -37,15 +41,15 @@ def main() -> None:
 
 
 @main.command()
-@click.option("--model", required=True, help="A Hugging Face id or a local folder.")
+@click.option("--model", required=True, help="A folder or Hub id.")
 @click.option(
     "--dataset", help="A file, glob, folder, Hub id or bundled set. [default: quality-en]"
 )
-@click.option("--templates", metavar="FILE", help="Lines with {word}; the data set is a lexicon.")
-@click.option("--text-column", metavar="COLUMN", help="The column that holds the prompts.")
+@flags.templates
+@flags.text_column
 @click.option("--streaming", is_flag=True, help="Read the data set as it is needed, not at once.")
-@click.option("--limit", type=int, help="Take only so many rows.")
-@click.option("--chat", is_flag=True, help="Make each prompt a user's turn in the chat template.")
+@click.option("--limit", type=int, help="The most rows to use, from the start.")
+@flags.chat
 @click.option(
     "--role", help="In a chat, whose words --pool word averages. [default: the last turn]"
 )
@@ -58,16 +62,18 @@ def main() -> None:
     "--site", "Of resid, attn, mlp, heads, neurons, final, module paths. [default: resid]"
 )
 @flags.layers
-@click.option("--revision", help="A branch, tag or commit of the model.")
+@flags.revision
 @click.option("--random-weights", is_flag=True, help="Use the model as it is before training.")
-@click.option("--trust-remote-code", is_flag=True, help="Run the Python code that a model brings.")
+@flags.trust_remote_code
 @flags.device
-@click.option("--dtype", help="float32, bfloat16 or float16. [default: float32 on a CPU]")
-@click.option(
-    "--memory", metavar="SIZE", help="The most to use on the device. [default: what is free]"
-)
+@flags.dtype
+@flags.memory
 @click.option("--batching", help="auto, fast (allow more rounding) or alone. [default: auto]")
-@click.option("--compile/--no-compile", default=None, help="[default: for long jobs on a GPU]")
+@click.option(
+    "--compile/--no-compile",
+    default=None,
+    help="Use torch.compile. [default: for long jobs on a GPU]",
+)
 @click.option("--append", is_flag=True, help="Add these rows to the store at --out.")
 @flags.overwrite
 @click.option("--out", metavar="STORE", help="[default: stores/MODEL-DATASET.zarr]")
@@ -107,17 +113,7 @@ def info(store: str, as_json: bool) -> None:
     metavar="N",
     help="Also run N rows through the model again.",
 )
-@click.option("--model", help="A folder or Hub id. [default: the Hub commit that STORE records]")
-@click.option(
-    "--trust-remote-code",
-    flag_value=True,
-    default=None,
-    help="Run the Python code that --model brings.",
-)
-@flags.device
-@click.option(
-    "--memory", metavar="SIZE", help="The most to use on the device. [default: what is free]"
-)
+@flags.store_model
 @click.option(
     "--tolerance", type=float, help="A relative distance. [default: by the store's dtype]"
 )

@@ -15,7 +15,7 @@ from aqstore.cli.commands import main
     "--out", required=True, metavar="FILE", help="Ends with .safetensors, .npy, .npz or .parquet."
 )
 @flags.layers
-@flags.listed("--pool", "[default: all stored but tokens]")
+@flags.listed("--pool", "Which pools. [default: all stored but tokens]")
 @flags.stored_site
 @flags.where
 @flags.overwrite
@@ -28,12 +28,12 @@ def export(**options: Any) -> None:
 @click.argument("files", nargs=-1, required=True)
 @click.option("--labels", metavar="FILE", help="A row for each row of activations, in order.")
 @click.option("--out", metavar="STORE", help="[default: stores/FILE.zarr]")
-@click.option("--key", metavar="NAME", help="Which arrays of the file, such as X or 'resid_*'.")
+@click.option("--arrays", metavar="NAME", help="Which arrays of the file, such as X or 'resid_*'.")
 @flags.listed("--axes", "Such as row,layer,feature. [default: by the number of labels]")
 @flags.listed("--layers", "The layers' numbers, such as 1-12. [default: as named, or from 0]")
 @click.option("--pool", help="How the tokens were pooled. [default: unknown]")
 @click.option("--site", help="Where the activations were read. [default: resid]")
-@click.option("--text-column", metavar="COLUMN", help="The column that holds the prompts.")
+@flags.text_column
 @flags.target
 @flags.group
 @flags.overwrite

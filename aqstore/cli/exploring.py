@@ -11,18 +11,16 @@ from aqstore.cli.commands import main
 
 @main.command()
 @click.argument("results", nargs=-1, required=True)
-@flags.listed("--names", "A label for each run. [default: from their paths]")
+@flags.names
 @click.option("--port", type=int, help="On 127.0.0.1. [default: any that is free]")
 @click.option(
     "--model",
     multiple=True,
     help="A folder or Hub id, once or once for each run. [default: what the store records]",
 )
-@click.option("--trust-remote-code", is_flag=True, help="Run the Python code that --model brings.")
+@flags.trust_remote_code
 @flags.device
-@click.option(
-    "--memory", metavar="SIZE", help="The most to use on the device. [default: what is free]"
-)
+@flags.memory
 def explore(**options: Any) -> None:
     """Serve a page that puts typed text through the probes of RESULTS. Ctrl-C ends it."""
     aqstore.explore(**flags.given(options)).wait()

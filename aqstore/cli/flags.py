@@ -11,10 +11,15 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value not in (None, ())}
 
 
-def listed(flag: str, help: str) -> Any:
+def listed(flag: str, help: str, *aliases: str) -> Any:
     """A comma-separated list. Given twice, the flag adds to it."""
     return click.option(
-        flag, multiple=True, metavar="A,B", callback=lambda _, __, v: ",".join(v) or None, help=help
+        flag,
+        *aliases,
+        multiple=True,
+        metavar="A,B",
+        callback=lambda _, __, v: ",".join(v) or None,
+        help=help,
     )
 
 
@@ -35,21 +40,34 @@ layers = listed("--layers", "Such as 0,4-8. Layer 0 enters the first block. [def
 where = click.option(
     "--where", multiple=True, metavar="COLUMN=A,B", help="Keep these rows; != drops them."
 )
-stored_pool = listed("--pool", "[default: all stored]")
-stored_site = listed("--site", "[default: all stored]")
-device = click.option("--device", help="Such as cpu or cuda:1. [default: a GPU if there is one]")
-store_model = together(
-    click.option(
-        "--model", help="A folder or Hub id. [default: the Hub commit that the store records]"
-    ),
-    click.option(
-        "--trust-remote-code", is_flag=True, help="Run the Python code that --model brings."
-    ),
-    device,
-    click.option(
-        "--memory", metavar="SIZE", help="The most to use on the device. [default: what is free]"
-    ),
+stored_pool = listed("--pool", "Which pools. [default: all stored]")
+stored_site = listed("--site", "Which sites. [default: all stored]")
+names = listed("--names", "A label for each run. [default: from their paths]")
+templates = click.option(
+    "--templates", metavar="FILE", help="Lines with {word}; the data set is a lexicon."
 )
+text_column = click.option(
+    "--text-column", metavar="COLUMN", help="The column that holds the prompts."
+)
+chat = click.option(
+    "--chat", is_flag=True, help="Make each prompt a user's turn in the chat template."
+)
+recorded_model = click.option(
+    "--model", help="A folder or Hub id. [default: the Hub commit that the store records]"
+)
+revision = click.option("--revision", help="A branch, tag or commit of the model.")
+trust_remote_code = click.option(
+    "--trust-remote-code",
+    flag_value=True,
+    default=None,
+    help="Run the Python code that the model brings.",
+)
+device = click.option("--device", help="Such as cpu or cuda:1. [default: a GPU if there is one]")
+dtype = click.option("--dtype", help="float32, bfloat16 or float16. [default: float32 on a CPU]")
+memory = click.option(
+    "--memory", metavar="SIZE", help="The most to use on the device. [default: what is free]"
+)
+store_model = together(recorded_model, trust_remote_code, device, memory)
 overwrite = click.option(
     "--overwrite", is_flag=True, help="Replace the store, or export, that is there."
 )

@@ -21,13 +21,7 @@ from aqstore.cli.commands import main, show
 @click.option("--task", help="regress or classify. [default: by the target's values]")
 @click.option("--probe", help="linear, means (their difference) or mlp. [default: linear]")
 @flags.listed("--alphas", "Ridge penalties to choose from.")
-@click.option(
-    "--c",
-    "--C",
-    "c",
-    metavar="A,B",
-    help="Logistic regression's C, or several to choose from. [default: 1]",
-)
+@flags.listed("--c", "Logistic regression's C, or several to choose from. [default: 1]", "--C")
 @click.option("--select", help="nested, or same-folds, which reads high. [default: nested]")
 @click.option("--folds", help="A number, or loo to leave one group out. [default: 5]")
 @click.option("--seed", type=int, help="Deal the groups to the folds at random.")
@@ -45,7 +39,7 @@ from aqstore.cli.commands import main, show
 @click.option(
     "--permutations", type=int, metavar="N", help="Test against so many shuffles of the labels."
 )
-@click.option("--memory", metavar="SIZE", help="For each process. [default: 4GB]")
+@click.option("--memory", metavar="SIZE", help="The most to use in each process. [default: 4GB]")
 @click.option("--scheduler", metavar="ADDRESS", help="A Dask cluster. [default: threads]")
 @flags.device
 @click.option("--out", metavar="RESULTS", help="[default: a folder under results/]")

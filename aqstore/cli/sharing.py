@@ -12,7 +12,9 @@ from aqstore.cli.commands import main
 @main.command()
 @click.argument("store")
 @click.argument("destination")
-@click.option("--results", multiple=True, metavar="DIR", help="Send a probe run along; may repeat.")
+@click.option(
+    "--results", multiple=True, metavar="RESULTS", help="Send a probe run along; may repeat."
+)
 @click.option("--public", is_flag=True, help="Let anyone read the Hub repository.")
 @flags.overwrite
 def push(**options: Any) -> None:

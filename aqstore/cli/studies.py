@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @click.option("--model", multiple=True, help="Run this and not the config's models; may repeat.")
 @click.option("--dataset", help="In place of the config's data set.")
 @click.option("--templates", metavar="FILE", help="In place of the config's templates.")
-@click.option("--trust-remote-code", is_flag=True, help="Run the Python code that a model brings.")
+@flags.trust_remote_code
 @click.option("--out", metavar="FOLDER", help="[default: the config's, or results/CONFIG]")
 def run(**options: Any) -> None:
     """Run the study in the YAML file CONFIG. Steps that are up to date are skipped."""

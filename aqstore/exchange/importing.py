@@ -42,7 +42,7 @@ def from_files(
     labels: Any = None,
     out: str | PathLike[str] | None = None,
     *,
-    key: str | None = None,
+    arrays: str | None = None,
     axes: Names | None = None,
     layers: Layers | None = None,
     pool: str | None = None,
@@ -62,7 +62,7 @@ def from_files(
     source, folder = listing(paths, 2), writable_folder(out or STORES / f"{paths[0].stem}.zarr")
     tensors = [tensor for path in paths for tensor in _tensors(path, lone=len(paths) == 1)]
     note = read_note(paths[0]) if len(paths) == 1 else None
-    if note and (key or axes):
+    if note and (arrays or axes):
         raise AqstoreError(f"{source} is an export. Choose with --layers, --pool and --site.")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as temporary:
@@ -76,7 +76,7 @@ def from_files(
             text_column, group = text_column or note.text_column, group or note.group
             target = target or [column for column in note.targets if column in rows]
         else:
-            found = find_activations(tensors, key, source)
+            found = find_activations(tensors, arrays, source)
             counted = None if table is None else (str(name), len(table))
             layout, rows = of_foreign(found, tensors, counted, axes, layers, scratch)
             parts = [Part(site or "resid", pool or "unknown", layout, layout.layers)]

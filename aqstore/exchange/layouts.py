@@ -41,23 +41,23 @@ class Layout:
             yield values if self.axes.index("row") < self.axes.index("feature") else values.T
 
 
-def find_activations(tensors: Sequence[Tensor], key: str | None, source: str) -> list[Tensor]:
+def find_activations(tensors: Sequence[Tensor], name: str | None, source: str) -> list[Tensor]:
     """The arrays of floats with two axes or more. Several must be the layers of one thing."""
-    named = [tensor for tensor in tensors if tensor.name == key]
-    named = named or [tensor for tensor in tensors if fnmatchcase(tensor.name, key or "*")]
+    named = [tensor for tensor in tensors if tensor.name == name]
+    named = named or [tensor for tensor in tensors if fnmatchcase(tensor.name, name or "*")]
     found = [tensor for tensor in named if tensor.is_float and len(tensor.shape) > 1]
     if not found:
         held = listing(f"{t} of {'bfloat16' if t.bfloat16 else t.dtype}" for t in tensors)
         raise AqstoreError(
             f"{source} has no array of floats with rows and features"
-            f"{f' that matches {key}' if key else ''}. It has {held or 'no arrays'}. "
+            f"{f' that matches {name}' if name else ''}. It has {held or 'no arrays'}. "
             "Activations must be float16, bfloat16, float32 or float64; objects are never loaded."
         )
     if len(found) > 1 and (len({t.shape for t in found}) > 1 or not _numbers_in_names(found)):
         raise AqstoreError(
             f"{source} has {listing(found)}, which are not of one shape with names that differ "
-            "only by a layer's number. Choose with --key, which takes a name or a pattern such as "
-            "'resid_*'. Join any that are parts of the rows first."
+            "only by a layer's number. Choose with --arrays, which takes a name or a pattern such "
+            "as 'resid_*'. Join any that are parts of the rows first."
         )
     return found
 
@@ -140,7 +140,7 @@ def arrange(tensors: Sequence[Tensor], axes: tuple[str, ...], layers: Layers | N
     if 1 < len(tensors) < depth:
         raise AqstoreError(
             f"Each of {listing(tensors)} has three axes. Pool over any tokens, or choose one "
-            "with --key."
+            "with --arrays."
         )
     named = _numbers_in_names(tensors) if depth == len(tensors) else None
     if named and min(named) < 0 and layers is None:

@@ -136,9 +136,9 @@ def test_axes_of_equal_length_are_not_guessed():
 @pytest.mark.parametrize(
     ("arrays", "options", "message"),
     [
-        ({"mean": VALUES, "last": VALUES}, {}, "Choose with --key"),
-        ({"l1_h1": VALUES[0], "l2_h2": VALUES[0]}, {}, "Choose with --key"),
-        ({"l1": VALUES[0], "l01": VALUES[0]}, {}, "Choose with --key"),
+        ({"mean": VALUES, "last": VALUES}, {}, "Choose with --arrays"),
+        ({"l1_h1": VALUES[0], "l2_h2": VALUES[0]}, {}, "Choose with --arrays"),
+        ({"l1": VALUES[0], "l01": VALUES[0]}, {}, "Choose with --arrays"),
         ({"part0": VALUES[0, :25], "part1": VALUES[0, 25:]}, {}, "50 rows, which does not fit"),
         ({"l1": BY_ROW, "l2": BY_ROW}, {}, "Pool over any tokens"),
         ({"l1": BY_ROW, "l2": BY_ROW}, {"axes": "row,layer,feature"}, "has three axes"),
@@ -149,7 +149,7 @@ def test_axes_of_equal_length_are_not_guessed():
         ({"x": VALUES}, {"axes": "row,feature"}, "--axes takes"),
         ({"x": VALUES}, {"layers": "0-3"}, "3 ascending"),
         ({"x": VALUES}, {"layers": [2, 1, 0]}, "3 ascending"),
-        ({"x": VALUES}, {"key": "y"}, "matches y. It has x"),
+        ({"x": VALUES}, {"arrays": "y"}, "matches y. It has x"),
         ({"x": VALUES}, {"labels": None}, "Give --labels"),
         ({"x": VALUES}, {"labels": Y[1:]}, "first line is its header"),
         ({"x": VALUES}, {"target": "tier"}, "no column 'tier'"),
@@ -165,7 +165,7 @@ def test_what_is_unclear_or_wrong_is_refused(arrays, options, message):
 
 def test_a_key_chooses_among_sites():
     np.savez("a.npz", mlp_1=VALUES[0], mlp_2=VALUES[1], attn_1=VALUES[2])
-    store = imported("a.npz", key="mlp_*", site="mlp", pool="mean")
+    store = imported("a.npz", arrays="mlp_*", site="mlp", pool="mean")
     assert_holds(store, VALUES[:2], [1, 2])
     assert store.arrays()[0].name == "mlp_mean"
 
