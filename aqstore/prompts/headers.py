@@ -9,7 +9,7 @@ from aqstore.prompts.columns import Known, fold
 Rows = Sequence[Sequence[str]]
 
 TITLE_ROWS = 20  # how far down a header is looked for
-FIGURE = re.compile(r"\s*[+−-]?[0-9]*[.,]?[0-9]+(?:[eE][+-]?[0-9]+)?\s*")
+FIGURE = re.compile(r"\s*[+−-]?(?:[0-9]*[.,])?[0-9]+(?:[eE][+-]?[0-9]+)?\s*")
 
 
 def header_position(readings: Sequence[Rows], known: Known) -> int:
@@ -42,16 +42,19 @@ def _shaped_header(rows: Rows) -> int | None:
     widths = [len(filled(row)) for row in rows]
     position = next((at for at, width in enumerate(widths) if width > 1), len(rows))
     below = [row for row in rows[position + 1 :] if filled(row)]
-    if not below or len(below[0]) != len(header := rows[position]):
+    if not below or not (len(below[0]) == len(rows[position]) or _runs_on(below[0])):
         return None
     if not any(widths[:position]):
         return position
-    # A line break within a cell shows that the lines above end inside quotes.
-    quoted = any(cell.endswith(("\n", "\r")) for row in rows[:position] for cell in row)
-    if quoted or any(map(FIGURE.fullmatch, header)):
+    if any(map(_runs_on, rows[:position])) or any(map(FIGURE.fullmatch, rows[position])):
         return None
     set_off = not widths[position - 1] or "sep=" in rows[0]  # Excel's hint
     return position if set_off or over_numbers(rows, position) else None
+
+
+def _runs_on(row: Sequence[str]) -> bool:
+    """Whether its line ends inside quotes."""
+    return bool(row) and row[-1].endswith(("\n", "\r"))
 
 
 def over_numbers(rows: Rows, position: int, columns: Sequence[int] = ()) -> bool:

@@ -77,6 +77,7 @@ def test_a_header_of_unknown_names_is_found(top):
     ("content", "texts"),
     [
         ('review\n"One.\n\nSo, two\nand, 3"\n', ["One.\n\nSo, two\nand, 3"]),
+        ('id,review,n\n1,"A\n\nb; c\nd; e",5\n', ["A\n\nb; c\nd; e"]),
         ("review;n\n\nso, so;1\nno, go;2\n", ["so, so", "no, go"]),
         ("review,n\nquestion,n/a\nb,1\n", ["question", "b"]),
     ],
