@@ -52,13 +52,18 @@ class Words:
 
 def ratios(values: np.ndarray, words: Words) -> np.ndarray:
     """Mean |δ| over the low pairs of tiers ÷ that over the high pairs, for each draw."""
-    # A stable sort puts the lower tier first among equals in both directions, so ties cancel.
-    rising, falling = (
-        _ordered_pairs(words.tiers[np.argsort(sign * values, kind="stable")]) for sign in (1, -1)
-    )
+    order = np.argsort(values)
+    tiers, ranked = words.tiers[order], np.take_along_axis(values, order, axis=1)
+    pairs = {(a, b): words.sizes[a] * words.sizes[b] for a, b in LOW_PAIRS + HIGH_PAIRS}
+    excess = {pair: 2 * rising - pairs[pair] for pair, rising in _ordered_pairs(tiers).items()}
+    if (tied := ((np.diff(ranked) == 0) & (np.diff(tiers) != 0)).any(axis=1)).any():
+        # A stable sort puts the lower tier first among equals in both directions, so ties cancel.
+        orders = (np.argsort(sign * values[tied], kind="stable") for sign in (1, -1))
+        rising, falling = (_ordered_pairs(words.tiers[order]) for order in orders)
+        for pair in pairs:
+            excess[pair][tied] = rising[pair] - falling[pair]
     low, high = (
-        sum(abs(rising[a, b] - falling[a, b]) / (words.sizes[a] * words.sizes[b]) for a, b in pairs)
-        for pairs in (LOW_PAIRS, HIGH_PAIRS)
+        sum(abs(excess[pair]) / pairs[pair] for pair in side) for side in (LOW_PAIRS, HIGH_PAIRS)
     )
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.divide(low, high)

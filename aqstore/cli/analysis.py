@@ -22,7 +22,7 @@ out = click.option("--out", metavar="FOLDER", help="Save the records and tables 
 @click.option("--layer", type=int, help="The one layer to look into. [default: the best]")
 @click.option("--corpus", metavar="FILE", help="Texts in which to find each word's contexts.")
 @click.option("--stability", is_flag=True, help="Run the model on noisy embeddings.")
-@flags.recorded_model
+@flags.store_model
 @click.option(
     "--permutations",
     type=int,

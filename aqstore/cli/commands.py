@@ -41,10 +41,8 @@ def main() -> None:
 
 
 @main.command()
-@click.option("--model", required=True, help="A folder or Hub id.")
-@click.option(
-    "--dataset", help="A file, glob, folder, Hub id or bundled set. [default: quality-en]"
-)
+@flags.model
+@flags.dataset
 @flags.templates
 @flags.text_column
 @click.option("--streaming", is_flag=True, help="Read the data set as it is needed, not at once.")
@@ -63,12 +61,12 @@ def main() -> None:
 )
 @flags.layers
 @flags.revision
-@click.option("--random-weights", is_flag=True, help="Use the model as it is before training.")
+@flags.random_weights
 @flags.trust_remote_code
 @flags.device
 @flags.dtype
 @flags.memory
-@click.option("--batching", help="auto, fast (allow more rounding) or alone. [default: auto]")
+@flags.batching
 @click.option(
     "--compile/--no-compile",
     default=None,

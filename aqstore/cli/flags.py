@@ -52,8 +52,15 @@ text_column = click.option(
 chat = click.option(
     "--chat", is_flag=True, help="Make each prompt a user's turn in the chat template."
 )
-recorded_model = click.option(
-    "--model", help="A folder or Hub id. [default: the Hub commit that the store records]"
+model = click.option("--model", required=True, help="A folder or Hub id.")
+dataset = click.option(
+    "--dataset", help="A file, glob, folder, Hub id or bundled set. [default: quality-en]"
+)
+random_weights = click.option(
+    "--random-weights", is_flag=True, help="Use the model as it is before training."
+)
+batching = click.option(
+    "--batching", help="auto, fast (allow more rounding) or alone. [default: auto]"
 )
 revision = click.option("--revision", help="A branch, tag or commit of the model.")
 trust_remote_code = click.option(
@@ -67,7 +74,14 @@ dtype = click.option("--dtype", help="float32, bfloat16 or float16. [default: fl
 memory = click.option(
     "--memory", metavar="SIZE", help="The most to use on the device. [default: what is free]"
 )
-store_model = together(recorded_model, trust_remote_code, device, memory)
+store_model = together(
+    click.option(
+        "--model", help="A folder or Hub id. [default: the Hub commit that the store records]"
+    ),
+    trust_remote_code,
+    device,
+    memory,
+)
 overwrite = click.option(
     "--overwrite", is_flag=True, help="Replace the store, or export, that is there."
 )

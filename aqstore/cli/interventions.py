@@ -16,7 +16,6 @@ _probe = flags.together(
 )
 _layers = flags.listed("--layers", "To change, such as 1,4-8. Block b is layer b + 1.")
 _components = flags.listed("--components", "Change these together: LAYER:HEAD or LAYER:NEURON.")
-_text_column = click.option("--text-column", metavar="COLUMN", help="The column of prompts.")
 _common = flags.together(
     click.option("--draws", type=int, help="Random controls for each effect. [default: 20]"),
     flags.store_model,
@@ -40,15 +39,15 @@ def _run(name: str, as_json: bool, options: dict[str, Any]) -> None:
 @click.option(
     "--dataset", help="Pairs, prompts with a pair_id, or a lexicon. [default: the store's]"
 )
-@click.option("--templates", metavar="FILE", help="Lines with {word}; the data set is a lexicon.")
-@_text_column
+@flags.templates
+@flags.text_column
 @click.option(
     "--clean", multiple=True, metavar="COLUMN=A,B", help="[default: the highest tier or label]"
 )
 @click.option("--corrupted", multiple=True, metavar="COLUMN=A,B", help="[default: the lowest]")
 @click.option("--group", metavar="COLUMN", help="Pairs that are not independent. [default: group]")
 @click.option("--limit", type=int, help="The most pairs to use. [default: 1000]")
-@click.option("--chat", is_flag=True, help="Make each prompt a user's turn in the chat template.")
+@flags.chat
 @click.option("--answer", metavar="WORD", help="For every pair; of a probe, a class.")
 @click.option("--distractor", metavar="WORD", help="Likewise. Its logit is subtracted.")
 @_probe
@@ -59,8 +58,8 @@ def _run(name: str, as_json: bool, options: dict[str, Any]) -> None:
 @click.option(
     "--method", help="exact or attribution. [default: exact; for all neurons, attribution]"
 )
-@click.option("--revision", help="A branch, tag or commit of the model.")
-@click.option("--dtype", help="float32, bfloat16 or float16. [default: float32 on a CPU]")
+@flags.revision
+@flags.dtype
 @_common
 def patch(as_json: bool, **options: Any) -> None:
     """Swap clean activations into corrupted prompts.
@@ -99,7 +98,7 @@ def ablate(as_json: bool, **options: Any) -> None:
 @click.option("--toward", metavar="CLASS", help="Of a probe of classes. [default: the last]")
 @flags.listed("--strengths", "Lengths of the added vector. [default: to ±2× the layer's spread]")
 @click.option("--dataset", help="Prompts. [default: the templates up to the slot, or the store's]")
-@_text_column
+@flags.text_column
 @flags.listed("--answer", "Words that should gain. [default: from the top of the lexicon]")
 @flags.listed("--distractor", "Words that should lose. [default: from its bottom]")
 @click.option("--generate", type=int, help="How many prompts to continue. [default: 3]")

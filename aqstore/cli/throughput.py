@@ -10,26 +10,25 @@ from aqstore.cli.commands import main, show
 
 
 @main.command()
-@click.option("--model", required=True, help="A Hugging Face id or a local folder.")
-@click.option(
-    "--dataset", help="A file, glob, folder, Hub id or bundled set. [default: quality-en]"
-)
-@click.option("--templates", metavar="FILE", help="Lines with {word}; the data set is a lexicon.")
-@click.option("--text-column", metavar="COLUMN", help="The column that holds the prompts.")
-@click.option("--limit", type=int, help="Take only so many rows. [default: ten seconds' worth]")
+@flags.model
+@flags.dataset
+@flags.templates
+@flags.text_column
+@click.option("--limit", type=int, help="The most rows to use. [default: ten seconds' worth]")
 @click.option("--repeats", type=int, help="Times are medians of so many runs. [default: 3]")
-@click.option("--revision", help="A branch, tag or commit of the model.")
-@click.option("--random-weights", is_flag=True, help="Use the model as it is before training.")
-@click.option("--trust-remote-code", is_flag=True, help="Run the Python code that a model brings.")
+@flags.revision
+@flags.random_weights
+@flags.trust_remote_code
 @flags.device
-@click.option("--dtype", help="float32, bfloat16 or float16. [default: float32 on a CPU]")
-@click.option(
-    "--memory", metavar="SIZE", help="The most to use on the device. [default: what is free]"
-)
-@click.option("--batching", help="auto, fast (allow more rounding) or alone. [default: auto]")
+@flags.dtype
+@flags.memory
+@flags.batching
 @flags.as_json
 def bench(as_json: bool, **options: Any) -> None:
-    """Time extracting, writing, reading and probing here, each beside the plain way to do it."""
+    """Time this machine on a model.
+
+    It extracts, writes, reads and probes, each beside the plain way to do the same.
+    """
     from aqstore.cli.tables import print_bench
 
     show(aqstore.bench(**flags.given(options)), print_bench, as_json)

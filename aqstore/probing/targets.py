@@ -83,6 +83,10 @@ def default_task(cells: pd.Series) -> str:
     if cells.name == "score" and pd.to_numeric(cells, errors="coerce").notna().any():
         return "regress"
     distinct = cells.nunique()
+    if not is_numeric_dtype(cells) and distinct > MOST_INTEGER_CLASSES:
+        numbers = pd.to_numeric(cells.drop_duplicates(), errors="coerce")
+        if 0.5 < numbers.notna().mean() < 1:
+            return "regress"  # which names the stray cell, where classes would hide it
     few = distinct == 2 or (cells.dtype.kind in "iu" and distinct <= MOST_INTEGER_CLASSES)
     return "classify" if few or not is_numeric_dtype(cells) else "regress"
 

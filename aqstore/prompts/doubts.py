@@ -31,8 +31,8 @@ def _stray(cells: pd.Series) -> str | None:
         plain = alike
     for place, cell in cells[~plain].iloc[:1].items():
         return (
-            f"{place}: {cell!r:.40} is not a plain number, so {cells.name!r} is text, which is "
-            "probed as classes. For numbers, write them like 1200 or 0.75."
+            f"{place}: {cell!r:.40} is not a plain number, so {cells.name!r} is text. "
+            "For numbers, write them like 1200 or 0.75."
         )
     return None
 

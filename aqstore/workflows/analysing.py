@@ -33,6 +33,9 @@ def analyze(
     stability: bool = False,
     model: Any = None,
     tokenizer: Any = None,
+    trust_remote_code: bool = False,
+    device: str | None = None,
+    memory: int | str | None = None,
     permutations: int | None = None,
     seeds: int | None = None,
     out: str | PathLike[str] | None = None,
@@ -47,7 +50,9 @@ def analyze(
     folder = saving.out_folder(out, "analysis") if out else None
     run = Run.of(results if isinstance(results, Results) else open_results(results))
     chosen = list(sweeps(run, target, site, pool, layer))
-    analysis = of_sweeps(chosen, Traits(run, corpus, stability, model, tokenizer), reprobing)
+    placing = {"trust_remote_code": trust_remote_code, "device": device, "memory": memory}
+    traits = Traits(run, corpus, stability, model, tokenizer, **placing)
+    analysis = of_sweeps(chosen, traits, reprobing)
     if folder:
         content = {"records": analysis.records, "remarks": analysis.remarks}
         saving.save(folder, "analysis", analysis.tables, **content)

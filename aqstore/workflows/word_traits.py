@@ -23,8 +23,11 @@ BATCH_ROWS = 4096
 class Traits:
     """Holds what several sweeps share: the tokenizer and the corpus's contexts."""
 
-    def __init__(self, run: Run, corpus: Any, stability: bool, model: Any, tokenizer: Any) -> None:
+    def __init__(
+        self, run: Run, corpus: Any, stability: bool, model: Any, tokenizer: Any, **placing: Any
+    ) -> None:
         self.run, self.stability, self.model, self.given = run, stability, model, tokenizer
+        self.placing = placing
         self.corpus = None if corpus is None else stream_prompts(corpus)
         self.constraints: dict[str, pd.Series] = {}  # by target
 
@@ -66,7 +69,8 @@ class Traits:
         from aqstore.models.recorded import given_model, recorded_tokenizer  # brings torch
 
         if self.model is not None:
-            return given_model(self.model, self.given, manifest.recipe, False).tokenizer
+            trust = self.placing.get("trust_remote_code", False)
+            return given_model(self.model, self.given, manifest.recipe, trust).tokenizer
         try:
             return recorded_tokenizer(manifest.provenance.model, manifest.recipe)
         except AqstoreError as error:
@@ -113,7 +117,7 @@ class Traits:
 
             rows = self.run.store.at(np.sort(words["row"]))
             cell = sweep.layer, sweep.pool, sweep.site
-            cosines = stability(rows, *cell, model=self.model, tokenizer=self.given)
+            cosines = stability(rows, *cell, model=self.model, tokenizer=self.given, **self.placing)
             found.table("words", words["row"].map(cosines).to_frame("stability"))
             found.remarks.append(
                 "H and I take each word's stability from its first prompt, and a whole layer."

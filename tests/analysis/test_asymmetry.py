@@ -22,10 +22,11 @@ def outcome(own, **options):
     return asymmetry.against_null(*asymmetry.ratio_and_null(own, **options))
 
 
-def test_the_ratio_is_its_definition_with_ties_and_unequal_tiers():
+@pytest.mark.parametrize("decimals", [0, 9], ids=["ties", "none"])
+def test_the_ratio_is_its_definition_with_unequal_tiers(decimals):
     random = np.random.default_rng(0)
     tiers = pd.Series(random.integers(5, size=90))
-    values = (tiers + 2 * random.normal(size=90)).round()
+    values = (tiers + 2 * random.normal(size=90)).round(decimals)
 
     def delta(a, b):
         return abs(

@@ -55,6 +55,8 @@ def test_without_a_tokenizer_only_the_bare_word_is_lost(run):
 def test_stability_is_set_against_error_and_tier(run):
     model, lexicon, store, results = run
     analysis = aqstore.analyze(results, model=model, stability=True, **QUICK)
+    with pytest.raises(aqstore.AqstoreError, match="'cuda:99' is not available"):
+        aqstore.analyze(results, model=model, stability=True, device="cuda:99", **QUICK)
     firsts = store.select(template_id=0)
     cosines = stability(firsts, 2, model=model)
     errors = word_errors(results.predictions(2)["prediction"].to_numpy(), lexicon)

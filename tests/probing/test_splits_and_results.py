@@ -261,3 +261,11 @@ def test_a_file_cut_short_is_named(store_of, pattern):
 
     with pytest.raises(aqstore.AqstoreError, match=f"{file.name} cannot be read"):
         read()
+
+
+def test_a_stray_word_does_not_turn_numbers_into_classes(store_of):
+    values, codes = np.random.default_rng(0).normal(size=(250, 4)), np.arange(250) % 25
+    store = store_of(values, code=[f"{n:03}" for n in codes], age=[*map(str, codes[1:]), "?"])
+    assert set(aqstore.probe(store, target="code", controls=False).scores["task"]) == {"classify"}
+    with pytest.raises(aqstore.AqstoreError, match=r"'\?' is not a finite number"):
+        aqstore.probe(store, target="age")
