@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from aqstore.errors import AqstoreError
-from aqstore.probing.results import read_run
+from aqstore.probing.run_files import read_run
 from aqstore.store.files import commit
 from aqstore.store.manifest import MANIFEST
 from aqstore.store.places import local_path

@@ -92,7 +92,7 @@ def extract(dry_run: bool, **options: Any) -> None:
 def info(store: str, as_json: bool) -> None:
     """Say what STORE holds and where it came from. Of a probe run's folder, print its scores."""
     from aqstore.cli.tables import print_info
-    from aqstore.probing.results import names_results
+    from aqstore.probing.run_files import names_results
 
     if names_results(store):
         from aqstore.cli.scores import print_scores

@@ -1,4 +1,4 @@
-"""A probe run's folder. docs/format.md lists its files."""
+"""Read a finished probe run."""
 
 import json
 from collections.abc import Callable
@@ -18,19 +18,24 @@ from safetensors.numpy import load
 from aqstore.errors import AqstoreError, listing
 from aqstore.probing import frames
 from aqstore.probing.calibration import Calibration, chance_columns
+from aqstore.probing.run_files import (
+    CONTROLS,
+    FOLDS,
+    FORMAT_VERSION,
+    PREDICTIONS,
+    PROBE,
+    SCORES,
+    file_name,
+    read_run,
+)
 from aqstore.store.manifest import Manifest
 from aqstore.store.places import is_url
-from aqstore.store.sent_runs import ADDRESS, SentRun
+from aqstore.store.sent_runs import SentRun
 
 if TYPE_CHECKING:
     from sklearn.pipeline import Pipeline
 
 RESULTS = Path("results")
-FORMAT, FORMAT_VERSION = "aqstore-results", 2
-RUN, SCORES, CONTROLS = "run.json", "scores.json", "controls.json"
-FOLDS = "folds/{target}.parquet"
-PREDICTIONS = "predictions/{target}/{site}_{pool}/{layer}.parquet"
-PROBE = "probes/{target}/{site}_{pool}/{layer}.safetensors"
 
 T = TypeVar("T")
 
@@ -205,35 +210,10 @@ def _unreadable(folder: Path, name: str, error: Exception) -> AqstoreError:
     )
 
 
-def file_name(
-    pattern: str,
-    target: int,
-    site: str = "",
-    pool: str = "",
-    layer: int = 0,
-    head: int | None = None,
-) -> str:
-    place = layer if head is None else f"{layer}/{head}"
-    return pattern.format(target=target, site=site, pool=pool, layer=place)
-
-
 def _choice(axis: str, value: Any, choices: list[Any]) -> Any:
     if value not in choices and (value is not None or len(choices) > 1):
         raise AqstoreError(f"Give `{axis}` one of {listing(choices)}.")
     return choices[choices.index(value) if value is not None else 0]
-
-
-def read_run(folder: Path, sent: SentRun | None = None) -> dict[str, Any] | None:
-    try:
-        run = json.loads(sent.read(RUN) if sent else (folder / RUN).read_bytes())
-    except (OSError, ValueError):
-        return None
-    return run if isinstance(run, dict) and run.get("format") == FORMAT else None
-
-
-def names_results(address: str) -> bool:
-    """Whether this is the address of a probe run, and not of a store."""
-    return bool(ADDRESS.fullmatch(address) or read_run(Path(address).expanduser()))
 
 
 def open_results(results: str | PathLike[str]) -> Results:

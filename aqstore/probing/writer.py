@@ -14,11 +14,12 @@ from filelock import FileLock, Timeout
 from safetensors.numpy import save_file
 
 from aqstore.errors import AqstoreError
-from aqstore.probing import results
+from aqstore.probing import run_files
 from aqstore.probing.cells import Cell, Outcome
 from aqstore.probing.designs import Design
 from aqstore.probing.heap import release_freed_memory
 from aqstore.probing.notes import Note
+from aqstore.probing.results import Results
 from aqstore.probing.row_sets import RowSet
 from aqstore.probing.tables import read_predictions, write_folds, write_predictions
 from aqstore.store.files import commit, digest, digest_of
@@ -40,16 +41,16 @@ def writing(
         if folder.resolve().is_relative_to(store.resolve()):
             raise AqstoreError(f"{folder} is inside the store. Choose another --out.")
         store = Path(os.path.relpath(store.resolve(), folder.resolve())).as_posix()
-    others = {path.name for path in folder.glob("*")} - {PROGRESS, f"{results.RUN}.partial"}
-    if (folder.is_file() or others) and (results.read_run(folder) or {}).get(
+    others = {path.name for path in folder.glob("*")} - {PROGRESS, f"{run_files.RUN}.partial"}
+    if (folder.is_file() or others) and (run_files.read_run(folder) or {}).get(
         "settings"
     ) != settings:
         raise AqstoreError(
             f"{folder} already holds something other than this run. Choose another --out."
         )
     run = {
-        "format": results.FORMAT,
-        "version": results.FORMAT_VERSION,
+        "format": run_files.FORMAT,
+        "version": run_files.FORMAT_VERSION,
         "libraries": library_versions("numpy", "scipy", "dask"),
         "store": store,
         "settings": settings,
@@ -78,9 +79,9 @@ class ResultsWriter:
         }
         self.stamp = digest_of([run["settings"], run["targets"], run["libraries"]["aqstore"]])
         self.found: dict[str, Note] = {}
-        commit(folder, results.RUN, json.dumps(run, indent=1))
+        commit(folder, run_files.RUN, json.dumps(run, indent=1))
         for number, design in enumerate(designs[: len(run["targets"])]):
-            with self._replacing(results.FOLDS.format(target=number)) as path:
+            with self._replacing(run_files.FOLDS.format(target=number)) as path:
                 write_folds(path, design)
             release_freed_memory(len(design.train.truth))
 
@@ -121,23 +122,23 @@ class ResultsWriter:
 
     def predictions(self, design: Design, rows: RowSet, note: Note) -> np.ndarray:
         """A finished cell's, for one of the design's sets of rows."""
-        name = results.file_name(results.PREDICTIONS, self._number(design), **note.cell)
+        name = run_files.file_name(run_files.PREDICTIONS, self._number(design), **note.cell)
         return read_predictions(self.folder / name, design, rows)
 
-    def finish(self, records: list[dict[str, Any]], findings: dict[str, Any]) -> results.Results:
-        commit(self.folder, results.CONTROLS, json.dumps(findings, allow_nan=False))
-        commit(self.folder, results.SCORES, json.dumps(records, allow_nan=False))
-        return results.Results(self.folder, self.run, records, findings)
+    def finish(self, records: list[dict[str, Any]], findings: dict[str, Any]) -> Results:
+        commit(self.folder, run_files.CONTROLS, json.dumps(findings, allow_nan=False))
+        commit(self.folder, run_files.SCORES, json.dumps(records, allow_nan=False))
+        return Results(self.folder, self.run, records, findings)
 
     def _number(self, design: Design) -> int:
         return self.numbers[design.target.name, design.aside]
 
     def _name(self, pattern: str, cell: Cell, design: Design) -> str:
         site, pool = cell.array.site, cell.array.pool
-        return results.file_name(pattern, self._number(design), site, pool, cell.layer, cell.head)
+        return run_files.file_name(pattern, self._number(design), site, pool, cell.layer, cell.head)
 
     def _files(self, cell: Cell, design: Design) -> list[str]:
-        patterns = () if design.aside else (results.PREDICTIONS, results.PROBE)
+        patterns = () if design.aside else (run_files.PREDICTIONS, run_files.PROBE)
         return [self._name(pattern, cell, design) for pattern in patterns]
 
     def _seal(self, cell: Cell, design: Design, note: object) -> str:

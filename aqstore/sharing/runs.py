@@ -7,16 +7,8 @@ from os import PathLike
 from pathlib import Path
 
 from aqstore.errors import AqstoreError
-from aqstore.probing.results import (
-    CONTROLS,
-    FOLDS,
-    PREDICTIONS,
-    PROBE,
-    RUN,
-    SCORES,
-    Results,
-    open_results,
-)
+from aqstore.probing.results import Results, open_results
+from aqstore.probing.run_files import CONTROLS, FOLDS, PREDICTIONS, PROBE, RUN, SCORES
 from aqstore.sharing.cargo import Cargo
 from aqstore.store.files import RESULTS, Seal, write_sealed
 from aqstore.store.manifest import NAME

@@ -88,21 +88,6 @@ class SegmentWriter:
         save_record(self.folder, self.number, segment)
 
 
-def write_segment(
-    folder: Path,
-    manifest: Manifest,
-    number: int,
-    tables: Mapping[str, pa.Table],
-    activations: Mapping[str, np.ndarray],
-    prompts: str | None = None,
-) -> None:
-    """Write a segment at once, from (layer, row, feature) values by array name."""
-    writer = SegmentWriter(folder, manifest, number, tables, prompts)
-    for array in manifest.arrays:
-        for layer, values in zip(array.layers, activations[array.name], strict=True):
-            writer.add(array, layer, values)
-
-
 def other_length(folder: Path, manifest: Manifest) -> AqstoreError:
     return OtherRowsError(
         f"{folder} was finished with {manifest.rows:,} rows, and these are not the same rows. "

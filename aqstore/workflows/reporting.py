@@ -9,7 +9,8 @@ from aqstore.analysis.statistics import Undefined
 from aqstore.analysis.sweeps import sweeps
 from aqstore.console import log
 from aqstore.errors import AqstoreError, listing
-from aqstore.probing.results import RESULTS, SCORES, Results, open_results
+from aqstore.probing.results import RESULTS, Results, open_results
+from aqstore.probing.run_files import SCORES
 from aqstore.reporting import (
     files,
     interventions,

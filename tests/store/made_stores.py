@@ -13,7 +13,7 @@ from aqstore.store import layout
 from aqstore.store.files import ROWS, TOKEN_STATS, TOKENS, digest_of
 from aqstore.store.manifest import Manifest
 from aqstore.store.recipe import STREAM, Provenance, Recipe
-from aqstore.store.segment_writer import write_segment
+from aqstore.store.segment_writer import SegmentWriter
 from aqstore.store.tables import as_table
 from aqstore.store.writer import writing
 
@@ -104,3 +104,11 @@ def extract(rows, out="s.zarr", stream=False, written=None, **options):
 def contents(folder):
     files = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock")
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def write_segment(folder, manifest, number, tables, activations, prompts=None):
+    """From (layer, row, feature) values by array name."""
+    writer = SegmentWriter(folder, manifest, number, tables, prompts)
+    for array in manifest.arrays:
+        for layer, values in zip(array.layers, activations[array.name], strict=True):
+            writer.add(array, layer, values)

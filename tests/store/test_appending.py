@@ -24,7 +24,6 @@ from aqstore.store.appending import require_appendable, staging
 from aqstore.store.files import ROWS, TOKEN_STATS
 from aqstore.store.manifest import Manifest
 from aqstore.store.overlap import held_rows
-from aqstore.store.segment_writer import write_segment
 from aqstore.store.tables import as_table
 from aqstore.store.writer import writing
 
@@ -179,7 +178,7 @@ def test_a_version_1_store_takes_an_append():
         for number, span in enumerate(map(plan.span, draft.missing)):
             tables = {ROWS: as_table(rows[span]), TOKEN_STATS: as_table(old.token_stats[span])}
             arrays = {array.name: values[:, span] for array in plan.arrays}
-            write_segment(draft.folder, plan, number, tables, arrays)
+            made.write_segment(draft.folder, plan, number, tables, arrays)
     appending.append(FOLDER, staging(FOLDER))
     store = aqstore.open(FOLDER)
     assert (store.manifest.version, aqstore.verify(store)) == (3, len(made.contents(FOLDER)) - 1)

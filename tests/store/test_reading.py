@@ -13,12 +13,12 @@ import pytest
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
+from made_stores import write_segment
 
 import aqstore
 from aqstore import AqstoreError
 from aqstore.store import layout
 from aqstore.store.files import ROWS
-from aqstore.store.segment_writer import write_segment
 from aqstore.store.tables import as_table
 from aqstore.store.writer import writing
 

@@ -22,7 +22,7 @@ from aqstore.errors import NotFiniteError
 from aqstore.store import layout, zarr_view
 from aqstore.store.appending import append
 from aqstore.store.files import ROWS, digest_of
-from aqstore.store.segment_writer import SegmentWriter, read_records, write_segment
+from aqstore.store.segment_writer import SegmentWriter, read_records
 from aqstore.store.tables import as_table
 from aqstore.store.writer import writing
 
@@ -74,7 +74,7 @@ def test_sites_have_their_own_layers_and_heads_and_may_be_module_paths():
     plan = made.plan(rows).model_copy(update={"arrays": arrays})
     with writing(FOLDER, plan):
         activations = {"heads_last": values, f"{path}_last": -values[:1]}
-        write_segment(FOLDER, plan, 0, {ROWS: as_table(rows)}, activations)
+        made.write_segment(FOLDER, plan, 0, {ROWS: as_table(rows)}, activations)
     store, plain = aqstore.open(FOLDER), xr.open_zarr(FOLDER)
     np.testing.assert_array_equal(plain[f"{path}_last"].sel({f"{path}_layer": 4}), -values[0])
     head = store.activations(2, site="heads", head=1)
