@@ -34,11 +34,13 @@ def million(bench):
 
     def report(out):
         command("report", results.path, "--out", out)
-        return out.stat().st_size
+        return out.read_bytes()
 
-    seconds, sizes = bench.race({"aqstore report": report})
+    seconds, pages = bench.race({"aqstore report": report})
     bench.require("seconds", *seconds.values(), most=60)
-    bench.require("MB", sizes["aqstore report"] / 1e6, most=15)
+    (page,) = pages.values()
+    bench.require("MB", len(page) / 1e6, most=15)
+    bench.require("mentions of a sample", page.count(b" sample of "), least=1)
 
 
 if __name__ == "__main__":

@@ -9,12 +9,12 @@ from aqstore.analysis.samples import Run
 from aqstore.errors import listing
 from aqstore.probing.results import Results
 from aqstore.reporting.exhibits import Origin
-from aqstore.reporting.interventions import Intervention
+from aqstore.reporting.interventions.folders import Intervention
 from aqstore.store.manifest import Manifest
-from aqstore.store.selection import layer_ranges
+from aqstore.store.selection import conditions, layer_ranges
 from aqstore.store.summary import facts, summarise
 
-REPEATED = ("where", "train", "test")  # flags that take one value each time
+REPEATED = ("where", "train", "test", "clean", "corrupted")  # flags with one value each time
 AS_SAVED = (
     *("where", "train", "probe", "alphas", "c", "select", "folds", "seed", "per_head"),
     *("ignore_groups", "force", "by", "transfer", "permutations"),
@@ -32,6 +32,7 @@ def _flags(options: Mapping[str, Any]) -> Iterator[str]:
         if isinstance(value, bool):
             yield from [flag] * value
         elif value is not None:
+            value = conditions(value) if isinstance(value, Mapping) else value
             parts = [*map(str, value if isinstance(value, list | tuple) else [value])]
             for part in parts if name in REPEATED else filter(None, [",".join(parts)]):
                 yield from (flag, part)
@@ -106,9 +107,4 @@ def _probe(results: Results, store: str, out: str) -> str:
 
 
 def of_intervention(title: str, done: Intervention, run: str | None) -> Origin:
-    options = {
-        name: Path(own).name if isinstance(own, str) and Path(own).is_absolute() else own
-        for name, own in done.saved["settings"].items()
-        if name not in ("results", "out")
-    }
-    return Origin(title, {}, [command(done.kind, *filter(None, [run]), **options)])
+    return Origin(title, {}, [command(done.kind, *filter(None, [run]), **done.settings)])

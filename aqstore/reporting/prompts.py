@@ -30,7 +30,9 @@ def courses(subject: Subject) -> Iterator[Exhibit]:
     yield Exhibit(
         "Prompts through the layers",
         f"Held-out predictions for {len(rows)} of the {subject.used['rows']:,} training rows, "
-        f"spread evenly over {subject.target}. Each is listed after its true value.",
+        f"spread evenly over {subject.target}. Each is listed after its true value."
+        + " Probabilities are not calibrated."
+        * bool(classes),
         rows.merge(table[["row", "layer", "value"]], on="row"),
         draw,
         ("Layer", "", value),

@@ -49,6 +49,7 @@ def _curves(subject: Subject, scores: pd.DataFrame, heading: str, on: str) -> Ex
         "Each layer's probe, scored on rows that it was not trained on.",
         "Bands are 95% intervals." * bool(scores["low"].notna().any()),
         "Grey lines are baselines, which never see the activations." * bool(len(guides)),
+        f"The best is by cross-validated {HEADINGS[subject.metrics[0]]}.",
         "A blind layer's vectors do not vary with the target." * bool(blind),
     ]
     return Exhibit(
@@ -69,8 +70,9 @@ def gains(subject: Subject) -> Iterator[Exhibit]:
     if table.empty:
         return
     heading = HEADINGS[metric]
+    which = f" of {subject.array}," * (table["series"].nunique() > 1)
     finding = "".join(
-        f"The largest gain is from layer {jump['from_layer']} to {jump['layer']}, "
+        f"The largest gain{which} is from layer {jump['from_layer']} to {jump['layer']}, "
         f"{jump['value']:.1f} times the mean gain{BLIND * bool(jump['blind'])}."
         for jump in subject.found("H7", "ratio")
     )
@@ -131,7 +133,7 @@ def transfer(subject: Subject) -> Iterator[Exhibit]:
         if (table := cells[cells["metric"] == metric])["value"].isna().all():
             continue
         yield Exhibit(
-            f"{TITLES[metric]} from each {column} to each",
+            f"Transfer of {HEADINGS[metric]} by {column}",
             f"Probes of {subject.place}, each trained on one {column} alone. No probe is scored "
             "on rows that it was trained on.",
             table[["train", "test", "value"]],

@@ -19,8 +19,8 @@ from aqstore.reporting import palette, points
 MOST_POINTS = 66_000  # over all layers, at about 20 bytes each
 FEW = 400  # points, which are drawn larger
 LONGEST_TEXT, LONGEST_NAME, LINE = 160, 40, 56  # characters
-# For `Figure.to_html`. By default, the toolbar has a button that uploads the figure.
-CONFIG = {"displaylogo": False, "responsive": True, "showSendToCloud": False}
+# By default, Plotly has a button that uploads the figure, and the wheel stops scrolling the page.
+CONFIG = {"displaylogo": False, "responsive": True, "showSendToCloud": False, "scrollZoom": False}
 LAYOUT = {
     "template": "none",
     "height": 600,
@@ -32,7 +32,7 @@ LAYOUT = {
     "uirevision": True,  # a new mark leaves the view as the reader turned it
     "scene": {
         "aspectmode": "cube",
-        "camera": {"eye": {"x": 0.9, "y": -1.85, "z": 0.5}, "center": {"z": -0.15}},
+        "camera": {"eye": {"x": 0.95, "y": -1.95, "z": 0.5}, "center": {"z": -0.1}},
     },
 }
 

@@ -34,7 +34,8 @@ def sentences(subject: Subject) -> Iterator[str]:
         yield "Its penalty was picked on the folds that score it, so every score here reads high."
     elif best.get("headline") is not None:
         yield (
-            f"The score to report, with the layer chosen in training, is {best['headline']:z.3f}"
+            "With the layer chosen in training, which is the figure to report, it is "
+            f"{best['headline']:z.3f}"
             f"{interval(best['headline_low'], best['headline_high'])}."
         )
     if not settings["controls"] or not subject.results.findings:
@@ -55,7 +56,7 @@ def _contests(controls: list[Control], on: str) -> Iterator[str]:
             if own["beats_baselines"] is beats and not own["by"]
         ]
         if scores:
-            yield f"It {verb} its baselines{on} in {' and in '.join(scores)}."
+            yield f"The probe {verb} its baselines{on} in {' and in '.join(scores)}."
     short = [own for own in controls if own["by"] and not own["beats_baselines"]]
     for metric in dict.fromkeys(own["metric"] for own in short):
         levels = listing((own["level"] for own in short if own["metric"] == metric), 5)

@@ -5,11 +5,11 @@ from functools import partial
 
 import pandas as pd
 
+from aqstore.analysis.statistics import SIGNIFICANT
 from aqstore.reporting.drawing import bars, heat_map, lines, points
 from aqstore.reporting.exhibits import Exhibit, interval
 from aqstore.reporting.subjects import Subject
 
-SIGNIFICANT = 0.05
 NULL = "its null's median"
 RATIO = (
     "The ratio is how far apart the three lowest tiers lie, divided by the same for the three "
@@ -52,18 +52,20 @@ def separability(subject: Subject) -> Iterator[Exhibit]:
 def negativity(subject: Subject) -> Iterator[Exhibit]:
     finding = "".join(
         f"At layer {test['layer']}, the low tiers are{' not clearly' * (test['p'] >= SIGNIFICANT)} "
-        f"better separated than the high ones: their ratio is {test['value']:.2f}, and "
-        f"{test['null_median']:.2f} would be expected with no asymmetry (p = {test['p']:.2g}). "
-        f"Divided by that, it is {own['value']:.2f}{interval(own['low'], own['high'])}."
+        f"better separated than the high ones (p = {test['p']:.2g}): the negativity ratio of "
+        f"{test['value']:.2f} is {own['value']:.2f} times{interval(own['low'], own['high'])} the "
+        f"{test['null_median']:.2f} expected with no asymmetry."
         for test in subject.found("H5", "ratio")
         for own in subject.found("H5", "relative")
     )
     if "ratio" in (layers := subject.table("layers")):
-        names = {"ratio": "negativity ratio", "null_median": NULL}
+        stars = (layers["p"] < SIGNIFICANT).map({True: "*"})
+        ratios = layers[["layer", "p"]].assign(value=layers["ratio"], note=stars)
+        null = layers[["layer"]].assign(value=layers["null_median"], series=NULL)
         yield Exhibit(
             "Negativity ratio against its null (H5)",
-            RATIO,
-            layers[["layer", *names]].rename(columns=names).melt("layer", var_name="series"),
+            f"{RATIO} A star marks p < {SIGNIFICANT}, not corrected for the number of layers.",
+            pd.concat([ratios.assign(series="negativity ratio"), null]),
             partial(lines, guides=[NULL]),
             ("Layer", "Negativity ratio"),
             finding,
@@ -100,5 +102,5 @@ def rarity(subject: Subject) -> Iterator[Exhibit]:
             partial(points, x="frequency"),
             ("Zipf frequency", "Mean absolute error"),
             f"{trend if rho['p'] < SIGNIFICANT else 'Errors do not clearly depend on frequency'} "
-            f"(Spearman's ρ {rho['value']:z.2f}, p = {rho['p']:.2g}).",
+            f"(Spearman's ρ = {rho['value']:z.2f}, p = {rho['p']:.2g}).",
         )

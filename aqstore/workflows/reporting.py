@@ -10,18 +10,9 @@ from aqstore.analysis.sweeps import sweeps
 from aqstore.console import log
 from aqstore.errors import AqstoreError, listing
 from aqstore.probing.results import RESULTS, SCORES, Results, open_results
-from aqstore.reporting import (
-    files,
-    interventions,
-    origins,
-    prompts,
-    scores,
-    side_by_side,
-    summary,
-    words,
-)
+from aqstore.reporting import files, origins, prompts, scores, side_by_side, summary, words
 from aqstore.reporting.exhibits import Origin, Section
-from aqstore.reporting.interventions import Intervention
+from aqstore.reporting.interventions.folders import Intervention, within
 from aqstore.reporting.page import page
 from aqstore.reporting.space import MOST_POINTS
 from aqstore.reporting.subjects import Subject
@@ -68,12 +59,12 @@ def report(
     for name, run in runs.items():
         sections += _of_run(name, run, max(share, FEWEST_POINTS))
         sources.append(origins.of_run(name, run))
-        for done in interventions.within(run.results.path):
-            sections.append(done.section(title := f"{name}: {done.folder.name}"))
-            sources.append(origins.of_intervention(title, done, name))
+        for done in within(run.results.path):
+            sections.append(done.section(name))
+            sources.append(origins.of_intervention(sections[-1].title, done, name))
     for done in alone:
-        sections.append(done.section(done.folder.name))
-        sources.append(origins.of_intervention(done.folder.name, done, None))
+        sections.append(done.section(done.results))
+        sources.append(origins.of_intervention(sections[-1].title, done, done.results))
     given = [*runs, *(done.folder.name for done in alone)]
     sources.append(Origin("This report", {}, [origins.command("report", *given)]))
 

@@ -38,7 +38,7 @@ def test_each_figure_is_saved_three_ways_with_the_numbers_of_the_run():
     np.testing.assert_allclose(numbers("gain-per-layer-h7")["value"], np.diff(scores["value"]))
     best = scores.query("best").iloc[0]
     assert curves.query("note == 'best'")["layer"].tolist() == [best["layer"]]
-    for train, test, value in numbers("r2-from-each-template_id-to-each").itertuples(index=False):
+    for train, test, value in numbers("transfer-of-r2-by-template_id").itertuples(index=False):
         assert value == pytest.approx(best["transfer"][str(train)][str(test)])
     levels = results.controls.query("metric == 'mae'").dropna(subset="level")
     bars = numbers("mae-by-template_id").query("series == 'probe'")
@@ -49,6 +49,11 @@ def test_each_figure_is_saved_three_ways_with_the_numbers_of_the_run():
     np.testing.assert_allclose(numbers("predictions-by-tier")["value"], words, rtol=1e-5)
     for low, high, delta in numbers("separation-of-tiers-h3").itertuples(index=False):
         assert delta == pytest.approx(mannwhitneyu(words[high], words[low]).statistic / 50 - 1)
+    ratios = numbers("negativity-ratio-against-its-null-h5").groupby("series")
+    layers = aqstore.analyze(results, seeds=0, permutations=0).tables["layers"]
+    shown, null = (ratios.get_group(own) for own in ("negativity ratio", "its null's median"))
+    np.testing.assert_allclose(shown[["layer", "value", "p"]], layers[["layer", "ratio", "p"]])
+    np.testing.assert_allclose(null["value"], layers["null_median"])
     courses = numbers("prompts-through-the-layers").query(f"layer == {best['layer']}")
     np.testing.assert_allclose(courses["value"], rows["prediction"][courses["row"]], rtol=1e-5)
     assert courses["text"].tolist() == rows["text"][courses["row"]].tolist()

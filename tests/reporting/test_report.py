@@ -23,11 +23,13 @@ def test_a_lexicon_has_every_figure_under_a_summary_of_the_runs_own_numbers():
         *("R² by layer", "Gain per layer (H7)", "Predictions by tier", "Separation of tiers (H3)"),
         *("Negativity ratio against its null (H5)", "Error against frequency (H6)"),
         *("R² by template_id", "MAE by template_id"),
-        *("R² from each template_id to each", "First two principal components"),
+        *("Transfer of R² by template_id", "First two principal components"),
         *("Prompts through the layers", "Worst failures", "The activations in 3-D"),
     ]
     assert f"layer {best['layer']} of resid, last pool: R² {best['value']:.3f}" in page.summary
-    headline = "is {headline:.3f} (95% interval {headline_low:.2f} to {headline_high:.2f})"
+    headline = (
+        "to report, it is {headline:.3f} (95% interval {headline_low:.2f} to {headline_high:.2f})"
+    )
     assert headline.format_map(best) in page.summary
     assert page.texts(".verdict") == ["Beats its baselines"]
     assert str(Path.cwd()) not in page.html
@@ -41,7 +43,7 @@ def test_noise_and_a_probe_that_works_in_half_the_rows_get_their_verdicts():
     half = probed("half", values, rows, controls=True, by="template_id")
     page = Page(noise, half)
     assert page.texts(".verdict") == ["Does not beat its baselines", "Beats its baselines in part"]
-    assert "It does not beat its baselines in R²" in page.summary
+    assert "The probe does not beat its baselines in R²" in page.summary
     assert "Within template_id=1, its R² is not clearly above them" in page.summary
 
 
@@ -56,7 +58,7 @@ def test_noise_and_a_probe_that_works_in_half_the_rows_get_their_verdicts():
 def test_a_score_that_is_not_fit_to_report_is_not_called_so(options, caveat):
     summary = Page(lexicon_run(layers="3", **options)).summary
     assert caveat in summary
-    assert "score to report" not in summary
+    assert "figure to report" not in summary
 
 
 def test_runs_stand_side_by_side_and_only_like_ones_are_ranked():

@@ -26,4 +26,9 @@ def test_each_scene_is_drawn_when_it_is_reached_and_its_slider_works(tab):
     first = tab.points()
     tab.slide(0)
     assert tab.points() != first
+    assert not page.locator(".modebar-btn[data-title*='Share']").count()
+    tab.plot().hover()
+    above = page.evaluate("scrollY")
+    page.mouse.wheel(0, -100)
+    page.wait_for_function(f"() => scrollY < {above}")
     assert (tab.errors, tab.outside) == ([], [])

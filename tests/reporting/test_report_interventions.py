@@ -1,75 +1,126 @@
-"""Interventions in a report, from tables in the form that they are saved in."""
+"""A report holds the numbers of real interventions, on a tiny model with random weights."""
 
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from reported import Page, lexicon_run, numbers
+from click.testing import CliRunner
+from interventions import by_hand
+from reported import Page, numbers
 
 import aqstore
-from aqstore.analysis.saving import save
+from aqstore.cli import main
 
-NO_NUMBERS = dict.fromkeys(["low", "high", "control", "control_low", "control_high"])
-CONTROLS = {"control": 0.01, "control_low": -0.02, "control_high": 0.03}
-
-
-def saved(folder, kind, effects, settings=None, **tables):
-    tables["effects"] = pd.DataFrame(NO_NUMBERS | effects)
-    save(Path(folder), kind, tables, remarks=[f"Of {kind}."], settings=settings or {})
-    return folder
+ENDS, CONTROLS = ["value", "low", "high"], ["control", "control_low", "control_high"]
 
 
-def patched(restored, **cells):
-    nothing = dict.fromkeys(["layer", "head", "neuron"])
-    effects = nothing | {"span": "all", "method": "exact", "restored": restored} | cells
-    effects.setdefault("component", [f"part {n}" for n in range(len(restored))])
-    return saved("patch", "patch", effects, {"dataset": str(Path("pairs.csv").absolute())})
+def patched(pairs=None, **options):
+    (by_hand.pairs() if pairs is None else pairs).to_csv("pairs.csv", index=False)
+    model = by_hand.saved("tiny")
+    return aqstore.patch(model=model, dataset=Path("pairs.csv").absolute(), draws=2, **options)
+
+
+def clear_pairs():
+    """Each has the answer that its clean prompt favours most, so that the effect has intervals."""
+    pairs, model = by_hand.pairs(), by_hand.model()
+    ids = by_hand.tokenizer().convert_tokens_to_ids(by_hand.WORDS)
+    for row, clean, corrupted, *_ in pairs.itertuples():
+        gaps = (by_hand.run(model, clean) - by_hand.run(model, corrupted))[-1, ids]
+        ends = [by_hand.WORDS[gaps.argmax()], by_hand.WORDS[gaps.argmin()]]
+        pairs.loc[row, ["answer", "distractor"]] = ends
+    return pairs
+
+
+def repeats(command, effects, *more):
+    """Whether a report's command gives these effects again."""
+    done = CliRunner().invoke(main, [*shlex.split(command)[1:], *more, "--out", "again"])
+    assert done.exit_code == 0, done.output
+    first = pd.read_parquet(effects.path / "effects.parquet")
+    return pd.read_parquet("again/effects.parquet").equals(first)
 
 
 def test_patched_heads_are_mapped_and_need_no_probe_run():
-    layer, head = np.divmod(np.arange(16), 4)
-    restored = np.where(np.arange(16) == 6, 0.8, 0.0)
-    page = Page(patched(restored, site="heads", layer=layer, head=head), csv=True)
-    cell = numbers("patching-by-head-span-all-exact").query("value > 0")
-    assert cell[["layer", "head", "value"]].to_numpy().tolist() == [[1, 2, 0.8]]
-    assert "Of patch. Patching part 6 restores 0.80 of the effect, the most of 16" in page.summary
-    assert page.texts("pre")[0] == "aqstore patch --dataset pairs.csv"
+    effects = patched(clear_pairs())
+    page, table = Page(effects.path, csv=True), effects.frame
+    expected = table[["layer", "head", "restored", "low", "high"]].astype(float)
+    np.testing.assert_allclose(numbers("patching-by-head-span-all-exact"), expected)
+    top = table.loc[table["restored"].idxmax()]
+    assert (
+        "Patching head {head} of layer {layer} restores {restored:.2f} of the effect (95% interval "
+        "{low:z.2f} to {high:z.2f}), the most of {0} heads; 95% of random controls give "
+        "{control_low:z.2f} to {control_high:z.2f}."
+    ).format(len(table), **top) in page.summary
+    assert page.texts("header h3 a") == [f"tiny: patching heads ({effects.path.name})"]
+    assert repeats(page.texts("pre")[0], effects)
+    assert str(Path.cwd()) not in page.html
 
 
-def test_of_many_neurons_only_the_leading_ones_are_drawn():
-    restored = np.random.default_rng(0).normal(size=30_000)
-    folder = patched(restored, site="neurons", layer=1, neuron=range(30_000), **CONTROLS)
-    assert "12 largest in size, of 30,000" in Page(folder, csv=True).texts("figure")[0]
-    shown = numbers("patching-neurons-span-all-exact").groupby("series")["value"].agg(list)
-    np.testing.assert_allclose(shown["measured"], restored[np.argsort(-abs(restored))[:12]])
-    assert shown["random controls"] == [0.01] * 12
+def test_of_many_neurons_the_leading_ones_are_drawn_and_called_estimates():
+    table = (effects := patched(site="neurons")).frame
+    page, shown = Page(effects.path, csv=True), numbers("patching-neurons-span-all-attribution")
+    assert f"12 largest in size, of {len(table)}" in page.texts("figure")[0]
+    largest = table.loc[table["restored"].abs().nlargest(12).index]
+    assert shown["component"].tolist() == [*largest["component"], "random controls"]
+    np.testing.assert_allclose(shown["value"][:-1], largest["restored"])
+    np.testing.assert_allclose(shown[ENDS].iloc[-1], table[CONTROLS].iloc[0])
+    assert "is estimated to restore" in page.summary
 
 
 def test_layers_have_a_curve_for_each_span_and_a_set_has_a_bar():
-    spans = ["word", "word", "last", "last", "all"]
-    page = Page(patched([1, 0.5, 0, None, 0.7], site="mlp", layer=[1, 2, 1, 2, None], span=spans))
-    assert page.titles == ["Patching mlp by layer (exact)", "Patching mlp (span all, exact)"]
-    assert {"span word", "span last", "part 4"} < {*page.texts("svg text")}
+    layers, both = patched(site="mlp", span="word,last"), patched(site="mlp", components="1,2")
+    page = Page(layers.path, both.path, csv=True)
+    assert page.titles == ["Patching mlp by layer", "Patching mlp (span all, exact)"]
+    curves, last = numbers("patching-mlp-by-layer"), layers.frame.query("span == 'last'")
+    np.testing.assert_allclose(curves.query("series == 'span last'")["value"], last["restored"])
+    controls = curves.query("series == 'random controls: span last'")
+    np.testing.assert_allclose(controls[ENDS], last[CONTROLS])
+    assert f"Patching mlp 1,2 restores {both.frame['restored'].item():z.2f}" in page.summary
 
 
-def test_a_runs_ablations_and_steering_follow_its_probes():
-    results = lexicon_run(layers="3", controls=False)
-    effects = {"ablated": ["top 1", "top 2"], "count": [1, 2], "quantity": "r2", "intact": 0.9}
-    effects |= {"value": [0.8, 0.5], "change": [-0.1, -0.4], "p": None, "reason": None}
-    ranking = {"layer": 1, "head": [1, 0], "component": ["1:1", "1:0"], "share": [0.7, 0.3]}
-    saved("run/interventions/a", "ablate", effects | CONTROLS, ranking=pd.DataFrame(ranking))
-    effects = {"strength": [2.0, -2.0, 0.0], "quantity": "kl", "value": [0.3, 0.2, 0]} | CONTROLS
-    texts = pd.DataFrame({"strength": [2.0], "prompt": ["It is"], "text": ["<b>good</b>"]})
-    saved("run/interventions/b", "steer", effects, {"strengths": [-2, 2]}, generations=texts)
+def test_the_summary_says_when_a_share_means_nothing():
+    pairs = clear_pairs()
+    pairs.loc[::2, ["answer", "distractor"]] = pairs.loc[::2, ["distractor", "answer"]].to_numpy()
+    assert "shares of that gap mean nothing" in Page(patched(pairs).path).summary
 
+
+def test_a_runs_interventions_follow_its_probes_with_commands_that_repeat_them():
+    results, _ = by_hand.probed(by_hand.model(), "resid,heads", out="run")
+    given = {"model": by_hand.saved("tiny"), "draws": 2}
+    steered = aqstore.steer(results, strengths="2,-1", generate=1, max_tokens=2, **given)
+    ablated = aqstore.ablate(results, top="1,2", **given)
+    sides = {"clean": {"tier": [3, 4]}, "corrupted": ["tier!=3,4", "tier!=2"]}
+    swapped = aqstore.patch(results, site="resid", layers=1, **sides, **given)
     page = Page(results, csv=True)
-    assert numbers("ablation-r2")["value"].tolist() == [-0.1, -0.4, 0.01, 0.01]
-    assert numbers("steering-kl-divergence")["value"].tolist() == [0.2, 0, 0.3, *[0.01] * 3]
-    assert "Ranking by head" in page.titles
-    assert "<b>good</b>" in page.texts("td")
-    assert "aqstore steer run --strengths -2,2" in page.texts("pre")
+    assert [title.partition(" (")[0] for title in page.texts("header h3 a")[1:]] == [
+        "run: patching resid, tier=3,4 into tier!=3,4 and tier!=2",
+        "run: ablating heads, ranked by signal",
+        "run: steering score at layer 2",
+    ]
 
-    Path("run/interventions/b/effects.parquet").unlink()
+    r2, odds = ablated.frame.query("quantity == 'r2'"), steered.frame.query("quantity != 'kl'")
+    expected = [*r2[["change", "low", "high"]].to_numpy(), *r2[CONTROLS].to_numpy()]
+    np.testing.assert_allclose(numbers("ablation-r2")[ENDS], expected)
+    said = "Without {ablated}, R² changes from {intact:z.3f} by {change:+z.3f}"
+    assert said.format(**r2.iloc[1]) in page.summary
+    np.testing.assert_allclose(numbers("ranking-by-head")["value"], ablated.tables["ranking"].share)
+
+    answers, odds = odds.query("kind == 'answer'"), odds.query("quantity == 'logit_difference'")
+    expected = [*odds[ENDS].to_numpy(), *odds[CONTROLS].to_numpy()]
+    np.testing.assert_allclose(numbers("steering-logit-difference")[ENDS], expected)
+    shown = numbers("steering-probability-of-each-answer")
+    assert shown["series"].tolist() == answers["token"].tolist()
+    np.testing.assert_allclose(shown[ENDS + CONTROLS], answers[ENDS + CONTROLS])
+    said = "are {1:z.2f}. At strength -1 they are {0:z.2f};"
+    assert said.format(*odds["value"]) in page.summary
+    assert {*steered.tables["generations"]["text"]} < {*page.texts("td")}
+
+    for command, effects in zip(page.texts("pre")[2:], (swapped, ablated, steered), strict=False):
+        assert repeats(command, effects, "--model", "tiny")
+        Path("again").rename(effects.path.name)
+    assert Page(steered.path).texts("pre")[0].startswith("aqstore steer run --")
+
+    (steered.path / "effects.parquet").unlink()
     with pytest.raises(aqstore.AqstoreError, match="Run `aqstore steer` again"):
         aqstore.report(results)

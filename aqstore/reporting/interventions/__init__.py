@@ -1,0 +1,1 @@
+"""What `patch`, `ablate` and `steer` saved, as sections of a report."""
