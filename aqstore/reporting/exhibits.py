@@ -59,4 +59,7 @@ class Origin:
 
 def interval(low: float | None, high: float | None) -> str:
     """To follow a number in a sentence. It is empty if there is none."""
-    return "" if pd.isna([low, high]).any() else f" (95% interval {low:z.2f} to {high:z.2f})"
+    if low is None or high is None or pd.isna(high - low):
+        return ""
+    digits = 3 if high - low < 0.02 else 2
+    return f" (95% interval {low:z.{digits}f} to {high:z.{digits}f})"

@@ -34,8 +34,7 @@ def sentences(subject: Subject) -> Iterator[str]:
         yield "Its penalty was picked on the folds that score it, so every score here reads high."
     elif best.get("headline") is not None:
         yield (
-            "With the layer chosen in training, which is the figure to report, it is "
-            f"{best['headline']:z.3f}"
+            f"The figure to report, with the layer chosen in training, is {best['headline']:z.3f}"
             f"{interval(best['headline_low'], best['headline_high'])}."
         )
     if not settings["controls"] or not subject.results.findings:
@@ -44,6 +43,8 @@ def sentences(subject: Subject) -> Iterator[str]:
         yield from in_full(subject.results, subject.target)  # which says why
     for test, controls in groupby(judged, lambda control: control["test"]):
         yield from _contests(list(controls), f" on {test}" if test else "")
+    if any(record["sampled"] for record in subject.analysis.records):
+        yield "Scores are of every row, but some analyses use samples, whose sizes are below."
 
 
 def _contests(controls: list[Control], on: str) -> Iterator[str]:

@@ -27,11 +27,10 @@ def test_a_lexicon_has_every_figure_under_a_summary_of_the_runs_own_numbers():
         *("Prompts through the layers", "Worst failures", "The activations in 3-D"),
     ]
     assert f"layer {best['layer']} of resid, last pool: R² {best['value']:.3f}" in page.summary
-    headline = (
-        "to report, it is {headline:.3f} (95% interval {headline_low:.2f} to {headline_high:.2f})"
-    )
+    headline = "is {headline:.3f} (95% interval {headline_low:.2f} to {headline_high:.2f})"
     assert headline.format_map(best) in page.summary
     assert page.texts(".verdict") == ["Beats its baselines"]
+    assert "samples" not in page.summary
     assert str(Path.cwd()) not in page.html
 
 

@@ -61,7 +61,7 @@ def test_of_many_neurons_the_leading_ones_are_drawn_and_called_estimates():
     table = (effects := patched(site="neurons")).frame
     page, shown = Page(effects.path, csv=True), numbers("patching-neurons-span-all-attribution")
     assert f"12 largest in size, of {len(table)}" in page.texts("figure")[0]
-    largest = table.loc[table["restored"].abs().nlargest(12).index]
+    largest = table.loc[table["restored"].abs().nlargest(12).index].nlargest(12, "restored")
     assert shown["component"].tolist() == [*largest["component"], "random controls"]
     np.testing.assert_allclose(shown["value"][:-1], largest["restored"])
     np.testing.assert_allclose(shown[ENDS].iloc[-1], table[CONTROLS].iloc[0])
@@ -104,7 +104,9 @@ def test_a_runs_interventions_follow_its_probes_with_commands_that_repeat_them()
     np.testing.assert_allclose(numbers("ablation-r2")[ENDS], expected)
     said = "Without {ablated}, R² changes from {intact:z.3f} by {change:+z.3f}"
     assert said.format(**r2.iloc[1]) in page.summary
-    np.testing.assert_allclose(numbers("ranking-by-head")["value"], ablated.tables["ranking"].share)
+    ranking = ablated.tables["ranking"]
+    np.testing.assert_allclose(numbers("ranking-by-head")["value"], ranking["share"])
+    assert numbers("leading-heads")["component"].tolist() == ranking["component"].tolist()
 
     answers, odds = odds.query("kind == 'answer'"), odds.query("quantity == 'logit_difference'")
     expected = [*odds[ENDS].to_numpy(), *odds[CONTROLS].to_numpy()]

@@ -105,3 +105,4 @@ def test_languages_frequencies_and_samples(monkeypatch):
     page = Page(probed("run", layered(rows, [0.1]), rows))
     assert {"Negativity ratio by language", "Error against frequency (H6)"} < {*page.titles}
     assert any("a sample of 100 of 120 rows" in note for note in page.texts(".notes li"))
+    assert "analyses use samples" in page.summary

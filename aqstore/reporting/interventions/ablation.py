@@ -31,9 +31,9 @@ def section(tables: effects.Tables, settings: dict[str, Any], remarks: list[str]
     if "ranking" in tables:
         title = f"ablating {settings['site']}, ranked by {settings['rank']}"
         ranking = tables["ranking"].rename(columns={"share": "value"}).dropna(subset="value")
-        caption = SHARES[settings["rank"]]
+        first, caption = ranking[: effects.LEADING], SHARES[settings["rank"]]
         exhibits += effects.head_map(ranking, "Ranking by head", "Share")
-        exhibits.append(effects.leading(ranking, f"Leading {settings['site']}", caption, "Share"))
+        exhibits.append(effects.leading(first, f"Leading {settings['site']}", caption, "Share"))
     columns = ["ablated", "quantity", "intact", "value", "change", "low", "high", "control", "p"]
     exhibits.append(
         Exhibit(
@@ -63,14 +63,12 @@ def _finding(effect: pd.Series) -> str:
 
 
 def _changes(changes: pd.DataFrame) -> Iterator[Exhibit]:
-    """Several sets have a figure for each quantity, and a single set has one figure."""
-    several = changes["ablated"].nunique() > 1
-    each, by = ("quantity", "ablated") if several else ("ablated", "quantity")
-    for name, own in changes.groupby(each, sort=False):
+    """Quantities share no axis: R² can fall a hundred times as far as the rest."""
+    for quantity, own in changes.groupby("quantity", sort=False):
         yield Exhibit(
-            f"Ablation: {name}",
-            effects.RANGES,
-            effects.beside_controls(own, ["ablated", "count", "quantity"]),
-            partial(bars, by=by),
-            (f"Change in {name}" if several else "Change, each in its own unit",),
+            f"Ablation: {quantity}",
+            f"In the intact model it is {own['intact'].iloc[0]:z.3f}. {effects.RANGES}",
+            effects.beside_controls(own, ["ablated", "count"]),
+            partial(bars, by="ablated"),
+            (f"Change in {quantity}",),
         )

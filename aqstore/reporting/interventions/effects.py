@@ -66,7 +66,9 @@ def leading(table: pd.DataFrame, title: str, caption: str, heading: str) -> Exhi
     """The components share one control, which gets the last bar."""
     largest = table.sort_values("value", key=abs, ascending=False, kind="stable")[:LEADING]
     control = table[:1].reindex(columns=[*ENDS]).rename(columns=ENDS).dropna(subset="value")
-    shown = pd.concat([largest, control.assign(component=CONTROL)])
+    shown = pd.concat(
+        [largest.sort_values("value", ascending=False), control.assign(component=CONTROL)]
+    )
     if len(table) > LEADING:
         caption += f" These are the {LEADING} largest in size, of {len(table):,}."
     return Exhibit(
