@@ -102,9 +102,18 @@ def points(
 
 
 def heat_map(
-    ax: Axes, table: pd.DataFrame, x: str, y: str, centre: float | None = None, reach: float = 0
+    ax: Axes,
+    table: pd.DataFrame,
+    x: str,
+    y: str,
+    centre: float | None = None,
+    reach: float = 0,
+    least: float = -np.inf,
 ) -> None:
-    """Colours part at `centre`, and go at least `reach` either way. Grey cells have no value."""
+    """Colours part at `centre`, and go at least `reach` either way. Grey cells have no value.
+
+    The key stops at the `least` value that is possible.
+    """
     matrix = table.pivot(index=y, columns=x, values="value").astype(float)
     matrix = matrix.reindex(index=_order(table[y]), columns=_order(table[x]))
     values, scale = matrix.to_numpy(), Normalize()
@@ -114,7 +123,8 @@ def heat_map(
     colours = colormaps[palette.SEQUENTIAL if centre is None else palette.DIVERGING]
     colours = colours.with_extremes(bad="#cccccc")
     image = ax.imshow(values, colours, scale, aspect="auto", interpolation="none")
-    ax.figure.colorbar(image, ax=ax, aspect=30)
+    key = ax.figure.colorbar(image, ax=ax, aspect=30).ax
+    key.set_ylim(bottom=max(least, key.get_ylim()[0]))
     for (row, column), value in np.ndenumerate(values) if values.size <= MOST_NUMBERS else ():
         if np.isfinite(value):
             ink = "white" if np.dot(image.to_rgba(value)[:3], (0.3, 0.6, 0.1)) < 0.5 else "black"

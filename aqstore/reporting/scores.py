@@ -30,7 +30,7 @@ def by_layer(subject: Subject) -> Iterator[Exhibit]:
         for name, heads in scores.astype({"head": int}).groupby("series", sort=False):
             yield Exhibit(
                 f"{heading} by head{on}",
-                f"Each head of {name} has its own probe, scored on held-out rows.",
+                f"Each head has its own probe, scored on held-out rows ({name}).",
                 heads[["layer", "head", "value", "low", "high"]],
                 partial(heat_map, x="head", y="layer"),
                 ("Head", "Layer", heading),

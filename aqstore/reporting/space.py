@@ -19,8 +19,8 @@ from aqstore.reporting import palette, points
 MOST_POINTS = 66_000  # over all layers, at about 20 bytes each
 FEW = 400  # points, which are drawn larger
 LONGEST_TEXT, LONGEST_NAME, LINE = 160, 40, 56  # characters
-# By default, Plotly has a button that uploads the figure, and the wheel stops scrolling the page.
-CONFIG = {"displaylogo": False, "responsive": True, "showSendToCloud": False, "scrollZoom": False}
+# For every page that draws the figure. By default, the toolbar has a button that uploads it.
+CONFIG = {"displaylogo": False, "responsive": True, "showSendToCloud": False}
 LAYOUT = {
     "template": "none",
     "height": 600,

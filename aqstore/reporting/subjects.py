@@ -84,8 +84,9 @@ class Subject:
     @property
     def place(self) -> str:
         """Of the best cell, in words."""
-        head = "" if self.best.get("head") is None else f", head {self.best['head']}"
-        return f"layer {self.best['layer']}{head} of {self.array}"
+        if self.best.get("head") is None:
+            return f"layer {self.best['layer']} of {self.array}"
+        return "head {head} of layer {layer}, {pool} pool".format_map(self.best)
 
     def at_best(self, table: pd.DataFrame, *keys: str) -> pd.DataFrame:
         """The rows that have the best cell's target, site and pool, and any further `keys`."""

@@ -43,7 +43,7 @@ def sentences(subject: Subject) -> Iterator[str]:
         yield from in_full(subject.results, subject.target)  # which says why
     for test, controls in groupby(judged, lambda control: control["test"]):
         yield from _contests(list(controls), f" on {test}" if test else "")
-    if any(record["sampled"] for record in subject.analysis.records):
+    if subject.sweep.sample.sampled:
         yield "Scores are of every row, but some analyses use samples, whose sizes are below."
 
 

@@ -51,10 +51,10 @@ def separability(subject: Subject) -> Iterator[Exhibit]:
 
 def negativity(subject: Subject) -> Iterator[Exhibit]:
     finding = "".join(
-        f"At layer {test['layer']}, the low tiers are{' not clearly' * (test['p'] >= SIGNIFICANT)} "
-        f"better separated than the high ones (p = {test['p']:.2g}): the negativity ratio of "
-        f"{test['value']:.2f} is {own['value']:.2f} times{interval(own['low'], own['high'])} the "
-        f"{test['null_median']:.2f} expected with no asymmetry."
+        f"At {subject.place}, the low tiers are{' not clearly' * (test['p'] >= SIGNIFICANT)} "
+        f"better separated than the high ones (p = {test['p']:.2g}). The negativity ratio is "
+        f"{test['value']:.2f}, against {test['null_median']:.2f} with no asymmetry: a factor of "
+        f"{own['value']:.2f}{interval(own['low'], own['high'])}."
         for test in subject.found("H5", "ratio")
         for own in subject.found("H5", "relative")
     )
@@ -74,9 +74,9 @@ def negativity(subject: Subject) -> Iterator[Exhibit]:
         table = heads[["layer", "head", "relative", "ratio", "null_median", "p"]]
         yield Exhibit(
             "Negativity ratio by head",
-            f"{RATIO} Grey heads have no ratio.",
+            f"{RATIO} It is unsteady where a head predicts little, and grey where there is none.",
             table.rename(columns={"relative": "value"}),
-            partial(heat_map, x="head", y="layer", centre=1),
+            partial(heat_map, x="head", y="layer", centre=1, least=0),
             ("Head", "Layer", "Ratio ÷ its null's median"),
             finding,
         )

@@ -1,6 +1,7 @@
 from reported import AWKWARD, awkward_run, lexicon_run
 
 import aqstore
+from aqstore.reporting.space import CONFIG
 
 
 def test_it_opens_offline_and_users_text_stays_text(tab):
@@ -26,7 +27,7 @@ def test_each_scene_is_drawn_when_it_is_reached_and_its_slider_works(tab):
     first = tab.points()
     tab.slide(0)
     assert tab.points() != first
-    assert not page.locator(".modebar-btn[data-title*='Share']").count()
+    assert tab.plot().evaluate("plot => plot._context").items() >= CONFIG.items()
     tab.plot().hover()
     above = page.evaluate("scrollY")
     page.mouse.wheel(0, -100)

@@ -69,7 +69,9 @@ def test_heads_are_mapped():
     options = {"text_column": "text", "target": "score", "group": None, "overwrite": False}
     store = store_computed([part], rows, Path("s.zarr"), **options)
     results = aqstore.probe(store, per_head=True, by="template_id", controls=False)
-    Page(results, csv=True)
+    page = Page(results, csv=True)
+    place = "head {head} of layer {layer}, last pool".format(**results.scores.query("best").iloc[0])
+    assert f"At {place}, the low tiers" in page.summary
     expected = results.scores.query("metric == 'r2'")[["layer", "head", "value"]]
     np.testing.assert_allclose(numbers("r2-by-head")[[*expected]], expected)
     assert len(numbers("negativity-ratio-by-head")) == 7
