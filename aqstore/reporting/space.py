@@ -32,7 +32,7 @@ LAYOUT = {
     "uirevision": True,  # a new mark leaves the view as the reader turned it
     "scene": {
         "aspectmode": "cube",
-        "camera": {"eye": {"x": 0.95, "y": -1.95, "z": 0.5}, "center": {"z": -0.1}},
+        "camera": {"eye": {"x": 0.9, "y": -1.85, "z": 0.5}, "center": {"z": -0.15}},
     },
 }
 

@@ -49,8 +49,8 @@ def test_patched_heads_are_mapped_and_need_no_probe_run():
     top = table.loc[table["restored"].idxmax()]
     assert (
         "Patching head {head} of layer {layer} restores {restored:.2f} of the effect (95% interval "
-        "{low:z.2f} to {high:z.2f}), the most of {0} heads; 95% of random controls give "
-        "{control_low:z.2f} to {control_high:z.2f}."
+        "{low:z.2f} to {high:z.2f}), which none of the {0} heads exceeds; 95% of random controls "
+        "give {control_low:z.2f} to {control_high:z.2f}."
     ).format(len(table), **top) in page.summary
     assert page.texts("header h3 a") == [f"tiny: patching heads ({effects.path.name})"]
     assert repeats(page.texts("pre")[0], effects)
@@ -103,7 +103,7 @@ def test_a_runs_interventions_follow_its_probes_with_commands_that_repeat_them()
     expected = [*r2[["change", "low", "high"]].to_numpy(), *r2[CONTROLS].to_numpy()]
     np.testing.assert_allclose(numbers("ablation-r2")[ENDS], expected)
     said = "Without {ablated}, R² changes from {intact:z.3f} by {change:+z.3f}"
-    assert said.format(**r2.iloc[1]) in page.summary
+    assert said.format(**r2.iloc[0]) in page.summary
     ranking = ablated.tables["ranking"]
     np.testing.assert_allclose(numbers("ranking-by-head")["value"], ranking["share"])
     assert numbers("leading-heads")["component"].tolist() == ranking["component"].tolist()

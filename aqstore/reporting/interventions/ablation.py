@@ -51,7 +51,7 @@ def section(tables: effects.Tables, settings: dict[str, Any], remarks: list[str]
 def _short(ablated: str, count: int) -> str:
     """A long list of heads or neurons gives way to their number."""
     long = len(ablated) > LONGEST_LABEL and ":" in ablated
-    return f"{count:,} {ablated.split()[0]}" if long else ablated
+    return f"{count:,} {ablated.split()[0]}" if long else ablated.replace(",", ", ")
 
 
 def _finding(effect: pd.Series) -> str:

@@ -30,7 +30,7 @@ def section(tables: effects.Tables, settings: dict[str, Any], remarks: list[str]
 
 
 def _finding(table: pd.DataFrame, settings: dict[str, Any]) -> str:
-    top, unit = table.loc[table["value"].idxmax()], effects.unit(table)
+    top, unit = table.iloc[table["value"].argmax()], effects.unit(table)
     what = f"{settings['site']} {label(top['component'])}"
     if pd.notna(top["layer"]):
         part = f"{unit} {int(top[unit])}" if unit else settings["site"]
@@ -39,7 +39,7 @@ def _finding(table: pd.DataFrame, settings: dict[str, Any]) -> str:
         f"Patching {what}{f' at the span {top.span}' * (top.span != 'all')} "
         f"{'restores' if settings['method'] == 'exact' else 'is estimated to restore'} "
         f"{top['value']:z.2f} of the effect{interval(top['low'], top['high'])}"
-        + f", the most of {len(table):,} {unit or 'layer'}s" * (len(table) > 1)
+        + f", which none of the {len(table):,} {unit or 'layer'}s exceeds" * (len(table) > 1)
         + f"{effects.against_controls(top, 'z.2f')}."
     )
 
