@@ -19,7 +19,7 @@ from aqstore.reporting import palette, points
 MOST_POINTS = 66_000  # over all layers, at about 20 bytes each
 FEW = 400  # points, which are drawn larger
 LONGEST_TEXT, LONGEST_NAME, LINE = 160, 40, 56  # characters
-# For `Figure.to_html`. By default, the toolbar has a button that uploads the figure.
+# For every page that draws the figure. By default, the toolbar has a button that uploads it.
 CONFIG = {"displaylogo": False, "responsive": True, "showSendToCloud": False}
 LAYOUT = {
     "template": "none",
