@@ -83,7 +83,13 @@ def using(devices: Sequence[torch.device], cap: int | None) -> Iterator[None]:
             allowed = torch.cuda.memory_allocated(gpu) + (cap or 0)
             share = allowed / torch.cuda.get_device_properties(gpu).total_memory
             torch.cuda.set_per_process_memory_fraction(min(before, share), gpu)
-        yield
+        try:
+            yield
+        except torch.OutOfMemoryError as error:  # batches shrink by themselves, but weights cannot
+            remedy = "Raise --memory" if cap else "Free it, or give --memory"
+            raise AqstoreError(
+                f"{listing(map(str, devices))} ran out of memory. {remedy}."
+            ) from error
 
 
 def runs_out_of_memory(work: Callable[[], object]) -> bool:

@@ -202,3 +202,9 @@ def test_a_model_spread_over_two_gpus(folder, place):
     first, second = ["embed_tokens", "layers.0"], ["layers.1", "layers.2", "norm", "rotary_emb"]
     place(kind="spread", wave=0, device_map=dict.fromkeys(first, 0) | dict.fromkeys(second, 1))
     assert_exact(extract(folder, device="cuda"), tiny.model())
+
+
+def test_weights_that_do_not_fit_after_all_are_one_error(folder, monkeypatch):
+    monkeypatch.setattr("aqstore.models.loading.load", lambda *_: cuda_error())
+    with pytest.raises(AqstoreError, match=r"ran out of memory\. Raise --memory"):
+        extract(folder, memory="1GB")

@@ -130,8 +130,8 @@ def test_a_long_prompt_late_in_a_stream_is_held_to_the_cap(extract, monkeypatch)
     monkeypatch.setattr("aqstore.extraction.plan.SAMPLE_ROWS", 16)
     save_shards(ROWS.replace({"text": {"good": "good " * 1000}}))
     with pytest.raises(AqstoreError, match=r"row 69 .* 1,001 tokens need .* Raise --memory"):
-        extract(memory="2MB")
-    assert len(extract(memory="20MB")) == 70
+        extract(memory="2MB", device="cpu")
+    assert len(extract(memory="20MB", device="cpu")) == 70
 
 
 def test_shards_of_tokens_stay_small_however_long_the_stream_may_be(extract, monkeypatch):

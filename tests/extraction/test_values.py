@@ -62,9 +62,9 @@ def test_other_families_run_in_buckets(family, batches):
 def test_a_folder_loads_only_the_blocks_needed(family, tmp_path, monkeypatch):
     depths, run = set(), Runner.run
 
-    def recording(runner, *arguments):
+    def recording(runner, *arguments, **options):
         depths.add(len(runner.engine.blocks))
-        return run(runner, *arguments)
+        return run(runner, *arguments, **options)
 
     monkeypatch.setattr(Runner, "run", recording)
     store = extract(tiny.saved(tmp_path / "model", family), layers="0,2")
@@ -159,7 +159,7 @@ def test_wrappers_and_autocast_change_nothing():
     model = tiny.model()
     with torch.autocast("cpu"):
         store = extract(torch.nn.DataParallel(model))
-    assert_exact(store, model)
+    assert_exact(store, model.cpu())  # the wrapper moves it to a GPU, if there is one
 
 
 def test_bfloat16_results_are_stored_exactly():

@@ -281,7 +281,7 @@ def test_a_streamed_model_patches_alike():
         folder, by_hand.lexicon(model), templates=by_hand.TEMPLATES[:1], pool="last"
     )
     run = aqstore.probe(store, target="score", layers=6, controls=False)
-    small = {"model": folder, "memory": "150kB"}
+    small = {"model": folder, "memory": "150kB", "device": "cpu"}
     with pytest.raises(aqstore.AqstoreError, match="gradients need all of it"):
         aqstore.patch(run, method="attribution", **small)
     whole = aqstore.patch(run, model=folder, layers="1,5").frame

@@ -21,6 +21,12 @@ from aqstore.store.shards import Tile
 GB = 10**9
 
 
+@pytest.fixture(autouse=True)
+def no_gpu(monkeypatch):
+    """Its own memory would hold what --memory cannot."""
+    monkeypatch.setattr("aqstore.probing.devices._driver_sees_a_gpu", lambda: False)
+
+
 @pytest.fixture
 def rows_read(monkeypatch):
     counts, read = [], Tile.read

@@ -210,7 +210,7 @@ def test_a_streamed_layer_gives_the_same_scores(
     monkeypatch.setattr(sweep, "CPU_COUNT", cores)
     monkeypatch.setattr(sweep, "blas_threads", lambda _: blas_threads(1))
     monkeypatch.setattr(plans, "TILE_BYTES", 0)
-    streamed = aqstore.probe(store, target=target, memory="1MB", out="streamed")
+    streamed = aqstore.probe(store, target=target, memory="1MB", device="cpu", out="streamed")
     np.testing.assert_allclose(
         streamed.scores["value"], expected, atol=1e-3 if target == "label" else 1e-6
     )
