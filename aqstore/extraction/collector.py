@@ -17,12 +17,13 @@ import torch
 
 from aqstore.errors import AqstoreError, NotFiniteError
 from aqstore.extraction.reading import SegmentInput
+from aqstore.models.placement import Placement
 from aqstore.models.runner import Deliver, Key
 from aqstore.models.transfers import Download
 from aqstore.store.manifest import Array, Manifest
 from aqstore.store.segment_writer import SegmentWriter
 
-MOST_WRITERS = 8
+MOST_WRITERS = 16
 
 Fetch = Callable[[], torch.Tensor]
 
@@ -41,10 +42,14 @@ class _Layer:
         self.lacking = np.ones(sum(self.sizes), bool)
 
     def by_segment(self) -> list[np.ndarray]:
-        values = torch.empty(len(self.lacking), self.array.width, dtype=torch.float32).numpy()
+        """In NumPy, since torch would start a team of threads for each writer."""
+        values = np.zeros((len(self.lacking), self.array.width), "<f4")
         while self.pieces:
             places, fetch = self.pieces.pop()
-            values[places] = fetch().float().numpy()
+            if (piece := fetch()).dtype == torch.bfloat16:  # the upper half of a float32
+                values.view("<i2")[places, 1::2] = piece.view(torch.int16).numpy()
+            else:
+                values[places] = piece.numpy()
         return np.split(values, np.cumsum(self.sizes)[:-1])
 
 
@@ -147,9 +152,10 @@ class Suspect(Exception):
 
 
 @contextmanager
-def collecting(folder: Path, manifest: Manifest, room: int) -> Iterator[Collector]:
+def collecting(folder: Path, manifest: Manifest, placement: Placement) -> Iterator[Collector]:
     """Even after an error, the layers that are whole are written before this ends."""
-    with ThreadPoolExecutor(min(MOST_WRITERS, max(1, torch.get_num_threads() // 2))) as threads:
-        collector = Collector(folder, manifest, room, threads)
+    cores = torch.get_num_threads() // (1 if placement.device.type == "cuda" else 2)
+    with ThreadPoolExecutor(min(MOST_WRITERS, max(1, cores))) as threads:
+        collector = Collector(folder, manifest, placement.waiting, threads)
         yield collector
         collector.drain()

@@ -72,7 +72,7 @@ def run_segments(
         done(behind + rows)
 
     try:
-        with collecting(folder, manifest, runner.engine.placement.waiting) as collector:
+        with collecting(folder, manifest, runner.engine.placement) as collector:
             for wave in _ahead(waves(runner, segments, manifest)):
                 runner.run(wave.tokens, wave.batches, collector.receiver(wave.segments), advance)
                 behind += len(wave.tokens.ids)

@@ -47,7 +47,8 @@ class Download:
             stream.wait_event(made)
             host.copy_(tensor, non_blocking=True)
             tensor.record_stream(stream)  # or its memory could be reused before it is read
-            return cls(host, stream.record_event())
+            # Any other kind of event would keep a core busy for each writer that waits.
+            return cls(host, stream.record_event(torch.cuda.Event(blocking=True)))
 
     def __call__(self) -> torch.Tensor:
         if self.arrived:

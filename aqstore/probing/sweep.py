@@ -1,7 +1,7 @@
 """Share the cells among threads or a cluster's workers, within a budget of memory."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
@@ -40,12 +40,18 @@ class OnThreads:
 
     def __call__(self, cells: Sequence[Cell], finish: Finish) -> None:
         method, workers = self.plan.method, Workers(self.plan.at_once)
+        device = open_device(method.device)
 
         def solve(cell: Cell) -> None:
-            finish(cell, cell.problem(method.tile_rows).solve(method, workers.only(method.threads)))
+            with device.own_queue() if method.threads == 1 else nullcontext():
+                outcomes = cell.problem(method.tile_rows).solve(
+                    method, workers.only(method.threads)
+                )
+            finish(cell, outcomes)
 
-        busy, device = workers.count * method.threads, open_device(method.device)
-        with blas_threads(CPU_COUNT // busy), device.in_process(), device.in_thread():
+        # Beside a GPU the host's products are small, and threads would only queue for BLAS's pool.
+        each = CPU_COUNT // (workers.count * method.threads) if method.device == CPU else 1
+        with blas_threads(each), device.in_process(), device.in_thread():
             workers.map(solve, cells)
 
 

@@ -15,7 +15,7 @@ from aqstore.store.shards import write_shard
 from aqstore.store.tables import token_rows, write_table
 
 RECORDS = "_records"
-CHECK_LINES = 4096
+CHECK_VALUES = 2**19  # at a time, so that the check stays in the processor's cache
 ANEW = "To start anew, choose another --out, or replace the store with --overwrite."
 
 
@@ -71,7 +71,7 @@ class SegmentWriter:
                 self._record({name: seal for name, seal in self._seals.items() if seal})
 
     def _require_finite(self, array: Array, layer: int, values: np.ndarray) -> None:
-        blocks = (values[at : at + CHECK_LINES] for at in range(0, len(values), CHECK_LINES))
+        blocks = np.array_split(values, -(-values.size // CHECK_VALUES))
         finite = np.concatenate([np.isfinite(block).all(axis=1) for block in blocks])
         if len(bad := np.flatnonzero(~finite)):
             rows = np.unique(token_rows(self.tables)[bad]) if array.ragged else bad
