@@ -29,14 +29,16 @@ class _InverseHessian:
         slot = self.updates % HISTORY
         self.steps[slot], self.changes[slot], self.whitened[slot] = step, change, whitened
         self.inverse[slot] = self.inverse[:, slot] = 0
-        self.inverse[:, slot] = self.inverse @ (self.steps @ change) / -curvature
+        self.inverse[:, slot] = self.inverse @ self.steps.dot(change) / -curvature
         self.inverse[slot, slot], self.curvatures[slot] = 1 / curvature, curvature
         self.scale, self.updates = curvature / size, self.updates + 1
 
     def times(self, gradient: np.ndarray, whitened: np.ndarray) -> np.ndarray:
-        amounts = self.inverse @ (self.steps @ gradient)
+        # With few outputs, `@` holds the GIL however long the product takes, and `dot` does not.
+        amounts = self.inverse @ self.steps.dot(gradient)
         base = self.scale * (whitened - amounts @ self.whitened)
-        return base + (self.curvatures * amounts - self.changes @ base) @ self.inverse @ self.steps
+        back = (self.curvatures * amounts - self.changes.dot(base)) @ self.inverse
+        return base + back @ self.steps
 
 
 def search(point: np.ndarray, tolerance: float, steepest: float) -> Search:

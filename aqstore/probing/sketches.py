@@ -88,7 +88,8 @@ class Sketch:
         """Roughly (ZᵀZ + shift·I)⁻¹ times each vector, with what is not sketched taken as flat."""
         floor = (self.variances[0] if len(self.variances) else 0) + shifts
         excess = 1 - floor / (self.variances + shifts)
-        return (vectors - (vectors @ self.directions.T * excess) @ self.directions) / floor
+        amounts = vectors.dot(self.directions.T)  # `@` would hold the GIL
+        return (vectors - (amounts * excess) @ self.directions) / floor
 
 
 def _whitener(matrix: np.ndarray, negligible: float) -> tuple[np.ndarray, np.ndarray]:

@@ -21,7 +21,7 @@ def verdicts(
         without = f"Without {ablation.name},"
         clear = own[(own["p"] < SIGNIFICANT) & (own["low"] * own["high"] > 0)]
         if 1 / (1 + draws) >= SIGNIFICANT:
-            yield f"{draws} random controls are too few to show that {ablation.name} stands out."
+            yield f"{draws} random controls are too few to judge removing {ablation.name}."
         elif clear.empty:
             yield f"{without} nothing changes clearly more than in the {draws} random controls."
         else:
