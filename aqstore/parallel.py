@@ -5,15 +5,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from typing import TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _thread = threading.local()  # in a pool, the events that end it and the pools around it
 
 
-def in_parallel(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+def in_parallel[T, R](function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
     """Like `map`, with only a few items ahead, so that memory is bounded and an error stops it."""
     if threads <= 1:
         yield from map(function, items)
@@ -33,7 +29,7 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T], threads: int) ->
         pool.shutdown(cancel_futures=True)
 
 
-def for_each(function: Callable[[T], object], items: Iterable[T], threads: int) -> None:
+def for_each[T](function: Callable[[T], object], items: Iterable[T], threads: int) -> None:
     deque(in_parallel(function, items, threads), maxlen=0)
 
 

@@ -66,7 +66,7 @@ def ratios(values: np.ndarray, words: Words) -> np.ndarray:
         sum(abs(excess[pair]) / pairs[pair] for pair in side) for side in (LOW_PAIRS, HIGH_PAIRS)
     )
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.divide(low, high)
+        return np.asarray(low) / high
 
 
 def _ordered_pairs(tiers: np.ndarray) -> dict[tuple[int, int], np.ndarray]:

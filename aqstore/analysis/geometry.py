@@ -41,9 +41,12 @@ def equal_pairs(vectors: np.ndarray, prompts: np.ndarray) -> np.ndarray:
     spread, size = (np.linalg.norm(own, axis=1).max() for own in (sketch - sketch[0], sketch))
     # One massive feature that all rows share must not hide their differences.
     near = KDTree(sketch).query_pairs(SAME_VECTOR * spread + ROUNDING * size, output_type="ndarray")
-    return near[prompts[near[:, 0]] != prompts[near[:, 1]]]
+    first, second = prompts[near.T]
+    return near[first != second]
 
 
 def confused_share(pairs: np.ndarray, truth: np.ndarray) -> float:
     """The share of rows that are in a pair with another value of the target."""
-    return len(np.unique(pairs[truth[pairs[:, 0]] != truth[pairs[:, 1]]])) / len(truth)
+    first, second = truth[pairs.T]
+    confused = pairs[first != second]
+    return len(np.unique(confused)) / len(truth)

@@ -149,7 +149,7 @@ def arrange(tensors: Sequence[Tensor], axes: tuple[str, ...], layers: Layers | N
             "numbers from the start, in ascending order, with --layers."
         )
     if named:
-        tensors = [tensors[at] for at in np.argsort(named)]
+        tensors = [tensors[at] for at in np.argsort(named).tolist()]
     numbers = tuple(sorted(named or range(depth))) if layers is None else _given(layers, depth)
     what = f"{tensors[0].name} to {tensors[-1]}" if len(tensors) > 1 else first
     log.info(f"Reading {what} as ({', '.join(axes)}), layers {layer_ranges(numbers)}.")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import wraps
 from os import PathLike
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 
@@ -16,9 +16,6 @@ from aqstore.models.self_check import BATCHINGS
 from aqstore.models.sites import SITES
 from aqstore.store.recipe import Recipe
 from aqstore.store.selection import Layers, Names, names, one_of
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -101,7 +98,9 @@ def _in_order(given: Names, known: Sequence[str]) -> tuple[str, ...]:
     return (*(name for name in known if name in chosen), *sorted({*chosen} - {*known}))
 
 
-def taking(options: Callable[P, Options]) -> Callable[[Callable[[Options], R]], Callable[P, R]]:
+def taking[**P, R](
+    options: Callable[P, Options],
+) -> Callable[[Callable[[Options], R]], Callable[P, R]]:
     """Give a function of the options their own arguments, for callers and for `help`."""
 
     def decorate(function: Callable[[Options], R]) -> Callable[P, R]:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -18,8 +17,6 @@ from aqstore.models.planner import Planner
 from aqstore.models.runner import Key, Runner
 from aqstore.models.tokens import Tokens
 from aqstore.store.manifest import Manifest
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -99,7 +96,7 @@ def _culprit(runner: Runner, suspect: Suspect, first_row: int) -> NotFiniteError
     return None
 
 
-def _ahead(items: Iterator[T]) -> Iterator[T]:
+def _ahead[T](items: Iterator[T]) -> Iterator[T]:
     """Make the next item on another thread while this one is in use."""
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, items, None)

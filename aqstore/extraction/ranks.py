@@ -56,7 +56,7 @@ def joined(wanted: bool) -> Iterator[Ranks]:
     if not started:
         distributed.init_process_group("gloo", timeout=PATIENCE)
         atexit.register(
-            lambda: distributed.is_initialized() and distributed.destroy_process_group()
+            lambda: distributed.destroy_process_group() if distributed.is_initialized() else None
         )
     group = distributed.new_group(backend="gloo", timeout=PATIENCE)
     local = int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1))

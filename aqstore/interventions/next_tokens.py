@@ -28,7 +28,7 @@ def asking(checkpoint: Checkpoint, tokens: Tokens, texts: Sequence[str]) -> Toke
     if len(bad := np.flatnonzero(np.add.reduceat(marked, tokens.starts, dtype=int) != 1)):
         raise AqstoreError(
             f"{checkpoint.name} predicts a masked token, so each prompt needs one "
-            f"{checkpoint.tokenizer.mask_token}. Mend {texts[bad[0]]!r:.80}."
+            f"{checkpoint.tokenizer.mask_token}. Mend {texts[bad.item(0)]!r:.80}."
         )
     return replace(tokens, word=marked)
 

@@ -61,7 +61,8 @@ def losses(subject: Subject, tokens: Tokens, final: torch.Tensor) -> np.ndarray:
     _, firsts, distinct = np.unique(tokens.prefixes[asked], return_index=True, return_inverse=True)
     found = np.zeros(len(ids))
     for start in range(0, len(firsts), LOGIT_ROWS):
-        chances = subject.logits(final[asked[firsts[start : start + LOGIT_ROWS]]]).log_softmax(1)
+        places = asked[firsts[start : start + LOGIT_ROWS]]
+        chances = subject.logits(final[places.tolist()]).log_softmax(1)
         own = (start <= distinct) & (distinct < start + LOGIT_ROWS)
         found[asked[own]] = -chances[distinct[own] - start, ids[asked[own] + 1]].cpu().numpy()
     return np.add.reduceat(found, tokens.starts)

@@ -8,7 +8,7 @@ import ctypes
 import os
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from aqstore.console import log
 from aqstore.errors import AqstoreError
 from aqstore.probing import bands, linalg
 
-Tensor: TypeAlias = Any  # NumPy's or torch's
+type Tensor = Any  # NumPy's or torch's
 
 CPU = "cpu"
 

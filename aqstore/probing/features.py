@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, pairwise
 from operator import iadd
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +21,6 @@ from aqstore.store.shards import Tile
 ORIGIN_ROWS = 15
 HEADS_AT_ONCE = 2**20  # values
 
-T = TypeVar("T")
-R = TypeVar("R")
 
 # Takes a function of a lane that gives a list of arrays, and a function that merges two such.
 Scan = Callable[[Callable[[Lane], list[Any]], Callable[[Any, Any], Any]], list[Any]]
@@ -114,7 +112,7 @@ class Features:
         """One pass over the data: the lanes' tensors, added up."""
         return self.scan(function, _add)
 
-    def joined(self, function: Callable[[Lane], list[R]]) -> list[R]:
+    def joined[R](self, function: Callable[[Lane], list[R]]) -> list[R]:
         """One pass over the data: the lanes' lists, in the order of the rows."""
         return self.scan(function, iadd)
 
@@ -130,7 +128,7 @@ class Features:
         self.total(fill)
         return whole
 
-    def in_teams(
+    def in_teams[T, R](
         self, function: Callable[[Sequence[T]], list[R]], items: Sequence[T], most: int
     ) -> list[R]:
         """Apply a scanning function to teams of items that share their passes.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from threading import Lock
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 from uuid import uuid4
 from weakref import WeakValueDictionary
 
@@ -13,8 +13,6 @@ import numpy as np
 from aqstore.probing.devices import Device, Tensor, open_device
 from aqstore.probing.workers import Workers
 from aqstore.store.shards import Tile
-
-R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -88,7 +86,7 @@ class Lane:
         return [Lane(parts, self.origin, self.shelf, self.device_name) for parts in shares]
 
 
-def scan(
+def scan[R](
     lane: Lane, workers: Workers, function: Callable[[Lane], R], merge: Callable[[R, R], R]
 ) -> R:
     """Share a lane among threads, and merge their results in the order of the rows."""

@@ -47,7 +47,7 @@ class _Descent:
         if (done := np.linalg.norm(self.residuals, axis=1) <= self.goals[self.open]).any():
             self.solutions[self.open[done]] = self.points[done]
             state = self.open, self.points, self.residuals, self.directions, self.sizes
-            left = (array[~done] for array in state)
+            left: list[np.ndarray] = [array[~done] for array in state]
             self.open, self.points, self.residuals, self.directions, self.sizes = left
         steered = self.sketch.solve(self.residuals, self.shifts[self.open])
         sizes = np.vecdot(self.residuals, steered)

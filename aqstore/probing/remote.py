@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
 from threading import Lock, Semaphore
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import psutil
@@ -24,8 +24,6 @@ from aqstore.store.manifest import Manifest
 from aqstore.store.places import Place
 
 USABLE = 0.7  # of a worker's memory limit: Dask pauses it at 0.8, and kills it at 0.95
-
-R = TypeVar("R")
 
 
 @cache
@@ -118,7 +116,7 @@ class _Seats:
 _SEATS: dict[int, _Seats] = {}
 
 
-def work(ticket: Ticket, plan: Plan, function: Callable[..., R], *inputs: object) -> R:
+def work[R](ticket: Ticket, plan: Plan, function: Callable[..., R], *inputs: object) -> R:
     """Call `function` with `inputs` and threads, within the plan's share of this worker."""
     worker, method = get_worker(), plan.method
     _admit(ticket, worker.address)  # it may have joined since the run began

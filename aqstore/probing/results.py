@@ -7,7 +7,7 @@ from functools import cached_property
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -36,8 +36,6 @@ if TYPE_CHECKING:
     from sklearn.pipeline import Pipeline
 
 RESULTS = Path("results")
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -182,7 +180,7 @@ class Results:
             self._calibrations[key] = Calibration.of(held_out, classes, kind == "means")
         return self._calibrations[key]
 
-    def _read(self, pattern: str, parse: Callable[[bytes], T], **wanted: Any) -> T:
+    def _read[T](self, pattern: str, parse: Callable[[bytes], T], **wanted: Any) -> T:
         """Each of `wanted` is as given, or for None, the only one that the run has."""
         records = self.records
         for axis, value in wanted.items():

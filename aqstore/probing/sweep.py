@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol
 
 from dask.system import CPU_COUNT
 
@@ -18,7 +18,7 @@ from aqstore.store.reader import Store
 if TYPE_CHECKING:
     from distributed import Client
 
-Scheduler: TypeAlias = "str | Client"
+type Scheduler = str | Client
 Finish = Callable[[Cell, list[Outcome | None]], None]
 
 

@@ -6,13 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from threading import Event
-from typing import TypeVar
 
 import dask.threaded
 from threadpoolctl import ThreadpoolController
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -24,7 +20,7 @@ class Workers:
     def only(self, count: int) -> "Workers":
         return replace(self, count=count)
 
-    def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    def map[T, R](self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         def task(item: T) -> R:
             if self.stopped.is_set():
                 raise CancelledError
@@ -40,7 +36,7 @@ class Workers:
             self.stopped.set()
             raise
 
-    def share(self, items: Sequence[T]) -> list[Sequence[T]]:
+    def share[T](self, items: Sequence[T]) -> list[Sequence[T]]:
         """Items in order, in one run for each worker that gets any."""
         count = min(self.count, len(items))
         return [

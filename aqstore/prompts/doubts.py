@@ -42,7 +42,7 @@ def _respelt(cells: pd.Series) -> str | None:
         return None
     firsts = cells.drop_duplicates()
     folded = firsts.str.strip().str.lower()
-    for at in folded.duplicated().to_numpy().nonzero()[0][:1]:
+    for at in folded.duplicated().to_numpy().nonzero()[0][:1].tolist():
         other = firsts[folded == folded.iloc[at]].iloc[0]
         return (
             f"{firsts.index[at]}: {firsts.iloc[at]!r:.40} and {other!r:.40} are two classes of "

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from huggingface_hub import CommitOperationAdd, CommitOperationCopy, CommitOperationDelete, HfApi
 from huggingface_hub.errors import EntryNotFoundError
@@ -17,8 +17,6 @@ from aqstore.store.files import MANIFEST
 from aqstore.store.manifest import Manifest
 from aqstore.store.places.failures import retrying
 from aqstore.store.places.hub import Repository
-
-T = TypeVar("T")
 
 CARD = "README.md"
 
@@ -34,7 +32,7 @@ class Hub(Destination):
         self.repo: dict[str, Any] = {"repo_id": place.repo, "repo_type": "dataset"}
         self.branch: dict[str, Any] = self.repo | {"revision": place.revision}
 
-    def _call(self, request: Callable[[HfApi], T]) -> T:
+    def _call[T](self, request: Callable[[HfApi], T]) -> T:
         def attempt() -> T:
             with self.place.api() as api, disable_progress_bars():
                 return request(api)

@@ -21,7 +21,7 @@ def texts(store: Store) -> Iterator[list[str]]:
         return
     first = 0
     for number, segment in enumerate(store.manifest.segments):
-        start, stop = np.searchsorted(store.positions, [first, first + segment.rows])
+        start, stop = np.searchsorted(store.positions, [first, first + segment.rows]).tolist()
         if start < stop:
             cells = store.tables.read(ROWS, number)[store.manifest.text_column]
             for places in np.split(store.positions[start:stop], range(CHUNK, stop - start, CHUNK)):

@@ -2,13 +2,10 @@
 
 import re
 from collections.abc import Callable, Mapping
-from typing import TypeVar
 
 from aqstore.console import log
 from aqstore.errors import AqstoreError, DamagedStoreError
 from aqstore.parallel import sleep
-
-T = TypeVar("T")
 
 PAUSES = (0.2, 1, 2, 4, 8)  # seconds before each further try
 LONGEST_PAUSE = 600  # that a server may ask for
@@ -53,7 +50,7 @@ def _asked_pause(status: int, headers: Mapping[str, str]) -> int:
     return min(int(asked[1]) + 1, LONGEST_PAUSE) if asked else 0
 
 
-def retrying(label: str, attempt: Callable[[], T]) -> T:
+def retrying[T](label: str, attempt: Callable[[], T]) -> T:
     pauses = iter(PAUSES)
     while True:
         try:
