@@ -4,17 +4,12 @@ from aqstore.cli.printing import Record, figure, grouped, table_of, terminal, ti
 from aqstore.console import printable
 from aqstore.interventions.components import UNITS
 from aqstore.interventions.effects import Effects
-from aqstore.probing.metrics import HEADINGS
+from aqstore.interventions.quantities import quantity_name
 
 LEADING = 15  # of a sweep's heads or neurons
 INTERVAL, CONTROLS = "95% interval", "95% of controls"
-QUANTITIES = {
-    **HEADINGS,
-    **{f"{name}_refitted": f"{heading}, refitted" for name, heading in HEADINGS.items()},
-    "negativity_ratio": "negativity ratio",
-    "negativity_relative": "÷ its null",
+TITLES = {
     "logit_difference": "Log-odds of the answers against the distractors",
-    "loss": "loss",
     "kl": "KL divergence from the unsteered predictions",
 }
 
@@ -53,7 +48,7 @@ def print_ablate(effects: Effects) -> None:
     for (label, count), records in grouped(effects.records, "ablated", "count").items():
         lines = (
             [
-                QUANTITIES[own["quantity"]],
+                quantity_name(own["quantity"]),
                 *(figure(own["intact"]), figure(own["change"])),
                 *(_range(own), _range(own, "control_"), figure(own["p"])),
             ]
@@ -77,7 +72,7 @@ def print_steer(effects: Effects) -> None:
             for own in records
         )
         headings = ["strength", "value", "change", INTERVAL, CONTROLS]
-        console.print(titled(QUANTITIES[quantity]), table_of(headings, lines))
+        console.print(titled(TITLES[quantity]), table_of(headings, lines))
     strengths = [f"{strength:g}" for (strength,) in grouped(effects.records, "strength")]
     lines = (
         [token, *(f"{100 * own['value']:.2f}" for own in records)]

@@ -68,7 +68,7 @@ def test_tokens():
     "options",
     [
         {},
-        {"num_workers": 3},
+        {"num_workers": 3, "multiprocessing_context": "fork"},
         {"num_workers": 2, "persistent_workers": True},
         {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": "spawn"},
     ],

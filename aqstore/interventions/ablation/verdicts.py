@@ -8,6 +8,7 @@ from aqstore.analysis.statistics import SIGNIFICANT
 from aqstore.errors import listing
 from aqstore.interventions.ablation.ablations import Ablation
 from aqstore.interventions.ablation.halves import Halves
+from aqstore.interventions.quantities import quantity_name
 
 
 def verdicts(
@@ -25,7 +26,7 @@ def verdicts(
         elif clear.empty:
             yield f"{without} nothing changes clearly more than in the {draws} random controls."
         else:
-            moved = listing(clear["quantity"])
+            moved = listing(map(quantity_name, clear["quantity"]))
             yield f"{without} these change clearly, and more than in the random controls: {moved}."
         if ablation.blinds:
             yield (

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from aqstore.interventions.quantities import quantity_name
 from aqstore.reporting.drawing import LONGEST_LABEL, bars
 from aqstore.reporting.exhibits import Exhibit, Section, interval
 from aqstore.reporting.interventions import effects
@@ -23,7 +24,7 @@ SHARES = {
 
 def section(tables: effects.Tables, settings: dict[str, Any], remarks: list[str]) -> Section:
     table = tables["effects"].assign(
-        quantity=lambda own: own["quantity"].map(effects.quantity_name),
+        quantity=lambda own: own["quantity"].map(quantity_name),
         ablated=lambda own: [*map(_short, own["ablated"], own["count"])],
     )
     changes = table.assign(value=table["change"], series="ablated").dropna(subset="value")

@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from aqstore.probing.metrics import HEADINGS
 from aqstore.reporting.drawing import bars, heat_map, lines
 from aqstore.reporting.exhibits import Exhibit
 
@@ -14,13 +13,8 @@ LEADING, MOST_CONTROLS = 12, 2  # components in a figure; curves whose controls 
 CONTROL = "random controls"
 ENDS = {"control": "value", "control_low": "low", "control_high": "high"}
 RANGES = "Each value has its 95% interval, and random controls their 95% range."
-QUANTITIES = HEADINGS | {"kl": "KL divergence", "relative": "ratio ÷ null"}
 
 Tables = dict[str, pd.DataFrame]
-
-
-def quantity_name(quantity: object) -> str:
-    return " ".join(QUANTITIES.get(part, part) for part in str(quantity).split("_"))
 
 
 def unit(table: pd.DataFrame) -> str:

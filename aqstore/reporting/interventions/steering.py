@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from aqstore.interventions.quantities import quantity_name
 from aqstore.reporting.exhibits import Exhibit, Section, interval
 from aqstore.reporting.interventions import effects
 
@@ -49,7 +50,7 @@ def _curves(table: pd.DataFrame) -> Iterator[Exhibit]:
     names = table[["token", "kind"]].astype("string").fillna({"token": "steered", "kind": ""})
     table = table.assign(series=names["token"])
     for (quantity, kind), own in table.groupby(["quantity", names["kind"]], sort=False):
-        name = effects.quantity_name(quantity)
+        name = quantity_name(quantity)
         title = f"Steering: {name}" + f" of each {kind}" * bool(kind)
         heading = name[0].upper() + name[1:]
         yield effects.curves(own, "strength", title, CAPTIONS[str(quantity)], heading)
