@@ -68,10 +68,12 @@ class Yardstick:
         worst = self.worst[judged]
         if self.pooled and len(judged):
             rows, means = self.rows[judged], self.means[judged] - self.means[judged[0]]
-            between = rows @ (means - rows @ means / rows.sum()) ** 2
+            offsets = means - rows.dot(means) / rows.sum()
+            between = rows @ offsets**2
             worst, errors = worst.sum(keepdims=True) + between, errors.sum(axis=0, keepdims=True)
         varies = worst > 0
-        return np.mean(errors[varies] / worst[varies, None], axis=0) if varies.any() else None
+        shares = errors[varies] / worst[varies, None]
+        return shares.mean(axis=0) if varies.any() else None
 
     def choose(self, judged: Sequence[int], losses: np.ndarray) -> tuple[int, bool]:
         """The best candidate, and whether all were judged: one that was not might be better."""
