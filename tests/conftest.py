@@ -1,4 +1,5 @@
 import logging
+import os
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# Proxies of the Hub advise a timeout of decades, which overflows in its client when it must wait.
+if patience := os.environ.get("HF_HUB_ETAG_TIMEOUT"):
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(patience), 3600))
 
 
 @pytest.fixture(autouse=True)

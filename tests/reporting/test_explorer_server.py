@@ -82,7 +82,8 @@ def test_the_command_reaches_no_host_whatever_gradio_is_told(cached_run, tab, tm
         server = psutil.Process(process.pid)
         listening = [own.laddr for own in server.net_connections() if own.status == "LISTEN"]
         assert [f"http://{ip}:{port}/" for ip, port in listening] == [url]
-        assert not server.children()
+        # Python's own tracker of locks is no tunnel.
+        assert all("resource_tracker" in child.cmdline()[-1] for child in server.children())
         assert requests.get(f"{url}gradio_api/file={tmp_path}/private.txt").status_code == 404
         assert (tab.errors, tab.outside) == ([], [])
         process.send_signal(signal.SIGINT)
