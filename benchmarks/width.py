@@ -3,7 +3,6 @@
 Each figure is from one run. The stores' activations are Gaussian.
 """
 
-import itertools
 import time
 
 import numpy as np
@@ -96,26 +95,27 @@ def with_a_model(bench, rows):
 
 
 def require_growth(bench, small, large, factor):
-    """Start-up is in both figures, so this holds only the commands that take longer than it."""
+    """Of the whole command, start-up included."""
     for measure in ("seconds", "MB"):
         growth = {name: large[name][measure] / small[name][measure] for name in small}
         worst = max(growth, key=growth.get)
         bench.require(f"largest growth in {measure}, of {worst}", growth[worst], most=1.1 * factor)
 
 
-def sizes(bench, unit, counts, measure):
+def sizes(bench, unit, counts, measure, factor=None):
+    """The last two are compared. Unless `factor` says otherwise, the job grows with the count."""
     found = []
     for count in counts:
         print(f" {count:,} {unit}")
         found.append(measure(bench, count))
-    for (few, small), (many, large) in itertools.pairwise(zip(counts, found, strict=True)):
-        require_growth(bench, small, large, many / few)
+    require_growth(bench, *found[-2:], factor or counts[-1] / counts[-2])
 
 
 def shaped(key, **shape):
     def measure(bench, count):
         store = imported(bench, **shape, **{key: count})[0]["path"]
-        return probed(bench, store, target="tier" if key == "classes" else "score,tier")
+        options = {"target": "tier", "task": "classify"} if key == "classes" else {}
+        return probed(bench, store, **options)
 
     return measure
 
@@ -137,7 +137,7 @@ def layers(bench):
 
 def groups(bench):
     """200,000 rows."""
-    sizes(bench, "groups", [10, 100_000], shaped("groups", rows=200_000))
+    sizes(bench, "groups", [10, 100_000], shaped("groups", rows=200_000), factor=2)
 
 
 def prompts(bench):

@@ -7,6 +7,7 @@ import numpy as np
 
 from aqstore.probing.fortran import blas, lapack
 
+MANY_VECTORS = 64  # beyond which transposing their products costs more than it saves
 STRIP = 64  # rows
 SMALL_PRODUCT = 10**6  # multiplications; OpenBLAS's threshold
 
@@ -55,8 +56,9 @@ def _strips(count: int, rows: np.ndarray) -> np.ndarray:
 
 
 def project(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`vectors @ rows.T`, for few vectors."""
-    strips = _strips(len(vectors), rows)
+    """`vectors @ rows.T`, fast for few vectors too."""
+    if not len(strips := _strips(len(vectors), rows)) and len(vectors) > MANY_VECTORS:
+        return vectors @ rows.T
     head = (vectors @ strips.mT).swapaxes(0, 1).reshape(len(vectors), -1)
     return np.concatenate([head, (rows[head.shape[1] :] @ vectors.T).T], axis=1)
 

@@ -4,7 +4,7 @@ Minimises Σ log-loss + ‖W‖²/(2C) with a free intercept, on features z-scor
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -24,6 +24,7 @@ TOLERANCE = 1e-7  # of the objective, for each row, were every class as rare as 
 LOOSEST = 1e-3  # in all: directions that only the penalty holds get no firmer with more rows
 STEEPEST = 1e-4  # of the gradient, for each row: scikit-learn's own test
 ROUGH = 1e-4  # of the objective, for each row, in a fit that only ranks its layer
+FEW_CLASSES = 8
 
 
 def _basis(classes: int) -> np.ndarray:
@@ -116,20 +117,22 @@ class _LogLoss:
     """The losses of several fits, which one pass evaluates together."""
 
     number: int
-    basis: np.ndarray
+    basis: np.ndarray | None  # None where the outputs are the classes' own
     trains: np.ndarray  # (fit, fold)
 
     def __call__(self, slopes: np.ndarray, bias: np.ndarray, lane: Lane) -> list[Tensor]:
         """By fit, in one tensor: the loss, and its gradient by the bias and by the slopes."""
         device, xp = lane.device, lane.device.xp
         fits, outputs, width = slopes.shape
-        given = slopes.reshape(-1, width), bias[..., None], self.basis
-        vectors, offsets, basis = (device.put(array.astype(np.float32)) for array in given)
+        given = slopes.reshape(-1, width), bias[..., None]
+        vectors, offsets = (device.put(array.astype(np.float32)) for array in given)
+        basis = None if self.basis is None else device.put(self.basis.astype(np.float32))
         loss, by_bias = device.zeros(fits), device.zeros((fits, outputs))
         by_slopes = device.zeros((fits, outputs * width))
         for part, values in lane:
             logits = device.project(vectors, values).reshape(fits, outputs, -1)
-            logits = basis @ (logits + offsets)  # (fit, class, row)
+            logits += offsets
+            logits = logits if basis is None else basis @ logits  # (fit, class, row)
             logits -= xp.amax(logits, axis=1, keepdims=True)
             labels, rows = device.put(part.truths[self.number]), device.put(np.arange(len(values)))
             training = device.put(self.trains[:, part.fold].astype(np.float32))
@@ -139,7 +142,7 @@ class _LogLoss:
             loss += ((xp.log(total) - true_logits) * training).sum(axis=1, dtype=xp.float64)
             shares *= (training / total)[:, None]
             shares[:, labels, rows] -= training
-            residuals = (basis.T @ shares).reshape(fits * outputs, -1)
+            residuals = (shares if basis is None else basis.T @ shares).reshape(fits * outputs, -1)
             by_slopes += device.combine(residuals, values).reshape(fits, -1)
             by_bias += residuals.sum(axis=1).reshape(fits, -1)
         return [xp.concatenate([loss[:, None], by_bias, by_slopes], axis=1)]
@@ -149,6 +152,11 @@ def _objective(
     features: Features, loss: _LogLoss, scalers: Sequence[Scaler], points: np.ndarray, c: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Values (fit,) and gradients, for points (fit, output, feature + 1)."""
+    if loss.basis is not None and len(loss.basis) ** 2 > max(features.width, FEW_CLASSES**2):
+        # One more output then costs less than taking each row through the basis.
+        by_class = replace(loss, basis=None)
+        values, gradients = _objective(features, by_class, scalers, loss.basis @ points, c)
+        return values, loss.basis.T @ gradients
     means = np.array([scaler.mean for scaler in scalers])[:, None] - features.origin
     inverse_scales = np.array([scaler.inverse_scale for scaler in scalers])[:, None]
     weights = points[..., :-1]

@@ -121,6 +121,12 @@ def test_a_logistic_fold_owes_nothing_to_its_other_held_out_rows(store_of, width
     assert second["p(low)"][kept] == pytest.approx(first["p(low)"][kept], abs=2e-5)
 
 
+def test_logistic_fits_many_classes(store_of):
+    x, y, groups = problem(4, 1200, 16)
+    labels = classes_of(y, 14)
+    assert_logistic(aqstore.probe(store_of(x, label=labels, group=groups)), x, labels)
+
+
 def test_logistic_fits_many_rows_of_low_rank(store_of):
     random = np.random.default_rng(0)
     kind = random.integers(3, size=20_000)
