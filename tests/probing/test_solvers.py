@@ -123,7 +123,7 @@ def test_a_logistic_fold_owes_nothing_to_its_other_held_out_rows(store_of, width
 
 def test_logistic_fits_many_classes(store_of):
     x, y, groups = problem(4, 1200, 16)
-    labels = classes_of(y, 14)
+    labels = y.argsort().argsort() * 14 // len(y)
     assert_logistic(aqstore.probe(store_of(x, label=labels, group=groups)), x, labels)
 
 
