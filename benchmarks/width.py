@@ -5,6 +5,7 @@ Each figure is from one run. The stores' activations are Gaussian.
 
 import time
 
+import indirect_objects
 import numpy as np
 import pandas as pd
 from extraction import GPT2
@@ -88,7 +89,9 @@ def with_a_model(bench, rows):
     store = found["extract"]["path"]
     run = aqstore.probe(store, target="label", layers="1-4", out=unused(bench.scratch)).path
     found["score"] = both_ways(bench, "score", run, table["text"].tail(rows).tolist())
-    for command in ("patch", "ablate", "steer"):
+    indirect_objects.pairs(rows // 2)[["clean", "corrupted"]].to_csv(prompts, index=False)
+    found["patch"] = both_ways(bench, "patch", run, dataset=prompts)  # twins of equal length
+    for command in ("ablate", "steer"):
         found[command] = both_ways(bench, command, run, draws=5)
     found["validate"] = both_ways(bench, "validate", store)
     return found

@@ -1,9 +1,8 @@
 """The methods of `devices.Device`, in torch. Only `host` waits for the GPU."""
 
 import re
-import threading
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,6 @@ class Gpu(Device):
     def __init__(self, name: str) -> None:
         if not re.fullmatch(r"(cpu|cuda)(:\d+)?", name):
             raise AqstoreError(f"--device takes cpu, cuda or cuda:N, and not '{name}'.")
-        self._thread = threading.local()
         try:
             self.device = torch.empty(0, device=name).device
             self._float64 = self.put(np.zeros(1))
@@ -117,14 +115,6 @@ class Gpu(Device):
             if rounding:
                 products.fp32_precision = "tf32"
             torch.cuda.empty_cache()
-
-    def own_queue(self) -> AbstractContextManager:
-        if self.device.type != "cuda":
-            return nullcontext()
-        # One stream a thread, since the allocator keeps each stream's freed memory for it alone.
-        if not hasattr(self._thread, "stream"):
-            self._thread.stream = torch.cuda.Stream(self.device)
-        return torch.cuda.stream(self._thread.stream)
 
     @contextmanager
     def in_thread(self) -> Iterator[None]:

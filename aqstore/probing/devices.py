@@ -68,10 +68,6 @@ class Device:
         """Entered once, for as long as any thread computes."""
         return nullcontext()
 
-    def own_queue(self) -> AbstractContextManager[None]:
-        """For work that shares no tensor with another thread, and so need not wait for any."""
-        return nullcontext()
-
     def in_thread(self) -> AbstractContextManager[None]:
         """Entered by each thread that is not aqstore's own."""
         return nullcontext()

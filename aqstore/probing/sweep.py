@@ -1,7 +1,7 @@
 """Share the cells among threads or a cluster's workers, within a budget of memory."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -43,11 +43,7 @@ class OnThreads:
         device = open_device(method.device)
 
         def solve(cell: Cell) -> None:
-            with device.own_queue() if method.threads == 1 else nullcontext():
-                outcomes = cell.problem(method.tile_rows).solve(
-                    method, workers.only(method.threads)
-                )
-            finish(cell, outcomes)
+            finish(cell, cell.problem(method.tile_rows).solve(method, workers.only(method.threads)))
 
         # Beside a GPU the host's products are small, and threads would only queue for BLAS's pool.
         each = CPU_COUNT // (workers.count * method.threads) if method.device == CPU else 1
