@@ -22,7 +22,8 @@ from aqstore import AqstoreError
 
 # The command, in a process that notes each attempt to reach out, and stops it.
 WATCHED = """
-import sys
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C
 def watch(event, arguments):
     if event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto"):
         print(event, arguments, file=open("reached", "a"), flush=True)
