@@ -20,7 +20,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# Proxies of the Hub advise a timeout of decades, which overflows in its client when it must wait.
+# A timeout of decades overflows in the Hub's client, whenever it must wait for a connection.
 if patience := os.environ.get("HF_HUB_ETAG_TIMEOUT"):
     os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(patience), 3600))
 
