@@ -3,13 +3,17 @@
 A symmetric matrix here is float64 in Fortran order, and only its lower triangle counts.
 """
 
+from functools import cache
+
 import numpy as np
+from threadpoolctl import threadpool_info
 
 from aqstore.probing.fortran import blas, lapack
 
-MANY_VECTORS = 64  # beyond which transposing their products costs more than it saves
+FEW_VECTORS = 64
 STRIP = 64  # rows
 SMALL_PRODUCT = 10**6  # multiplications; OpenBLAS's threshold
+SMALL_KERNELS = {"SkylakeX", "Cooperlake", "SapphireRapids"}  # its names for AVX-512
 
 
 def symmetric(size: int) -> np.ndarray:
@@ -44,6 +48,12 @@ def inverse_root(matrix: np.ndarray, shift: float) -> np.ndarray:
     return np.triu(matrix.T).T
 
 
+@cache
+def _has_small_kernels() -> bool:
+    """Without them, strips are up to a third slower than one product."""
+    return any(pool.get("architecture") in SMALL_KERNELS for pool in threadpool_info())
+
+
 def _strips(count: int, rows: np.ndarray) -> np.ndarray:
     """Leading rows as a stack of strips whose product with `count` vectors is a small one.
 
@@ -57,14 +67,17 @@ def _strips(count: int, rows: np.ndarray) -> np.ndarray:
 
 def project(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`vectors @ rows.T`, fast for few vectors too."""
-    if not len(strips := _strips(len(vectors), rows)) and len(vectors) > MANY_VECTORS:
+    if len(vectors) > FEW_VECTORS or not _has_small_kernels():
         return vectors @ rows.T
+    strips = _strips(len(vectors), rows)
     head = (vectors @ strips.mT).swapaxes(0, 1).reshape(len(vectors), -1)
     return np.concatenate([head, (rows[head.shape[1] :] @ vectors.T).T], axis=1)
 
 
 def combine(amounts: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`amounts @ rows`, for few sets of amounts."""
+    """`amounts @ rows`, fast for few sets of amounts too."""
+    if len(amounts) > FEW_VECTORS or not _has_small_kernels():
+        return amounts @ rows
     strips = _strips(len(amounts), rows)
     whole = len(strips) * strips.shape[1]
     head = amounts[:, :whole].reshape(len(amounts), *strips.shape[:2]).swapaxes(0, 1) @ strips

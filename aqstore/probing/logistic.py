@@ -4,7 +4,7 @@ Minimises Σ log-loss + ‖W‖²/(2C) with a free intercept, on features z-scor
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -60,6 +60,9 @@ def fit_logistic(
     flatness = 1e-4 if few_rows(features.rows, features.width) else 5e-4
     curvature = min(flatness * max(2, features.rows / features.width), 1 / max(4, classes))
     survey = surveyor(features, folds, 1 / (c * curvature), effort.rank)
+    # With many classes, one more output costs less than taking each row through the basis.
+    by_class = classes**2 > max(features.width, FEW_CLASSES**2)
+    of_weights, of_rows = (basis, None) if by_class else (np.eye(classes - 1), basis)
 
     def fit_team(team: Sequence[HeldOut]) -> list[Probe]:
         scalers, whiteners = zip(*survey(team), strict=True)
@@ -70,8 +73,10 @@ def fit_logistic(
         def evaluate(
             fits: list[int], points: np.ndarray
         ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            loss, own = _LogLoss(number, basis, trains[fits]), [scalers[fit] for fit in fits]
-            values, gradients = _objective(features, loss, own, points.reshape(-1, *shape), c)
+            loss, own = _LogLoss(number, of_rows, trains[fits]), [scalers[fit] for fit in fits]
+            outputs = of_weights @ points.reshape(-1, *shape)
+            values, by_outputs = _objective(features, loss, own, outputs, c)
+            gradients = of_weights.T @ by_outputs
             slopes = gradients[..., :-1].astype(np.float32)
             whitened = gradients / features.rows
             whitened[..., :-1] = [
@@ -152,11 +157,6 @@ def _objective(
     features: Features, loss: _LogLoss, scalers: Sequence[Scaler], points: np.ndarray, c: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Values (fit,) and gradients, for points (fit, output, feature + 1)."""
-    if loss.basis is not None and len(loss.basis) ** 2 > max(features.width, FEW_CLASSES**2):
-        # One more output then costs less than taking each row through the basis.
-        by_class = replace(loss, basis=None)
-        values, gradients = _objective(features, by_class, scalers, loss.basis @ points, c)
-        return values, loss.basis.T @ gradients
     means = np.array([scaler.mean for scaler in scalers])[:, None] - features.origin
     inverse_scales = np.array([scaler.inverse_scale for scaler in scalers])[:, None]
     weights = points[..., :-1]
