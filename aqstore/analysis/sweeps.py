@@ -13,9 +13,11 @@ from aqstore.analysis.asymmetry import Words
 from aqstore.analysis.samples import Run, Sample, some
 from aqstore.analysis.statistics import Undefined
 from aqstore.errors import AqstoreError, listing
+from aqstore.probing.calibration import chance_columns
 from aqstore.probing.metrics import METRICS
 from aqstore.store.selection import Names, choose_layers, names
 
+AXES = ("target", "site", "pool")  # what a sweep is known by
 CHECKED_ROWS, CONFUSED = 400, 0.75
 
 Record = dict[str, Any]
@@ -68,7 +70,7 @@ class Sweep:
             raise Undefined(f"layer {layer} has no score: {self.cells[layer, head]['reason']}")
         table = self.run.results.predictions(layer, **self.where(head))
         table, classes = table[: len(self.sample.every)], self.sample.classes
-        return table[[f"p({c})" for c in classes] if classes else "prediction"].to_numpy(float)
+        return table[chance_columns(classes) if classes else "prediction"].to_numpy(float)
 
     @cached_property
     def outputs(self) -> np.ndarray:
@@ -147,7 +149,7 @@ def sweeps(
 ) -> Iterator[Sweep]:
     """All of a run's, or those named."""
     records = run.results.records
-    for axis, given in (("target", target), ("site", site), ("pool", pool)):
+    for axis, given in zip(AXES, (target, site, pool), strict=True):
         probed = names([record[axis] for record in records])
         if absent := [name for name in names(given) if name not in probed]:
             raise AqstoreError(

@@ -1,1 +1,1 @@
-"""Linear probes on a store, out of core. docs/method.md states what is computed."""
+"""Probes on a store, out of core. docs/method.md states what is computed."""

@@ -11,7 +11,8 @@ from aqstore.console import log
 from aqstore.errors import AqstoreError
 from aqstore.probing.designs import Design, Scheme, design
 from aqstore.probing.folds import assign_folds
-from aqstore.probing.notes import Note, Record
+from aqstore.probing.frames import Record
+from aqstore.probing.notes import Note
 from aqstore.probing.row_sets import RowSet, levels
 from aqstore.probing.splits import Split
 from aqstore.probing.targets import Target, known_values
@@ -48,10 +49,8 @@ def _transfer(own: Design, value: str, by_value: dict[str, np.ndarray], scheme: 
 
     def rows(label: str | None, places: np.ndarray) -> RowSet:
         store, groups = whole.store.at(whole.store.positions[places]), whole.groups[places]
-        truth, pooled = (
-            target.encode(labels.iloc[places], str(label)),
-            label is not None or folds.pooled,
-        )
+        truth = target.encode(labels.iloc[places], str(label))
+        pooled = label is not None or folds.pooled
         return RowSet(label, store, target.task, truth, groups, fold_of_group[groups], pooled)
 
     tests = []

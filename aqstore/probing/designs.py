@@ -20,11 +20,10 @@ from aqstore.probing.matching import (
 )
 from aqstore.probing.narrowing import text_keys
 from aqstore.probing.row_sets import RowSet
+from aqstore.probing.settings import PAIR
 from aqstore.probing.splits import Split
 from aqstore.probing.targets import Target, default_task, known_values, uneven
 from aqstore.store.reader import Store
-
-PAIR = "pair_id"
 
 
 @dataclass(frozen=True)

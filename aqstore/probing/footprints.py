@@ -129,9 +129,8 @@ class Shape:
         together = max(self._square, min(self.solutions * self._square, FACTOR_BYTES))
         each = self._square + 2 * together * (method.device != CPU)
         if keeps_rows(self.rows, self.width, self.folds):
-            each += self._square * (self.rows >= self.width) + 20 * self.rows * min(
-                SLAB, self.width
-            )
+            slabs = 20 * self.rows * min(SLAB, self.width)
+            each += self._square * (self.rows >= self.width) + slabs
             return fits + Need(0, self.layer + threads * each) + self._reading(method, 0)
         each += self.folds * self._square
         return fits + Need(0, threads * each) + self._reading(method, 0)

@@ -10,7 +10,7 @@ from aqstore.memory import read_memory
 from aqstore.probing import settings as read
 from aqstore.probing.account import account, caveats
 from aqstore.probing.cells import Cell, Outcome
-from aqstore.probing.designs import PAIR, Scheme
+from aqstore.probing.designs import Scheme
 from aqstore.probing.findings import conclude
 from aqstore.probing.footprints import Learner
 from aqstore.probing.layout import designs_for, held, lay_out
@@ -81,7 +81,7 @@ def probe(
     targets, group = read.choose_targets(opened, target), read.choose_group(opened, group)
     by, transfer = by and own_name(opened, by), transfer and own_name(opened, transfer)
     split = split_rows(
-        opened, where, train, tests, targets, [*filter(None, [group, PAIR, by, transfer])]
+        opened, where, train, tests, targets, [*filter(None, [group, read.PAIR, by, transfer])]
     )
     for other in split.tests.values():
         for array, chosen in arrays.items():

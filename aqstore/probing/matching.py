@@ -7,10 +7,10 @@ from pandas.api.types import is_numeric_dtype
 from aqstore.probing.controls import surface
 from aqstore.probing.folds import Folds
 from aqstore.probing.narrowing import hashes, text_keys
-from aqstore.probing.splits import WORD
 from aqstore.probing.targets import known_values
 from aqstore.store.reader import Store
 from aqstore.store.selection import column
+from aqstore.store.templates import WORD, WORD_ID
 from aqstore.store.tokens import TokenStore
 
 
@@ -32,7 +32,7 @@ def shared_key(key: str, train: Store, test: Store, named: bool) -> str | None:
     if same_store(train, test):
         return key
     both = set(train.manifest.columns) & set(test.manifest.columns)
-    if key == "word_id" and WORD in both:
+    if key == WORD_ID and WORD in both:
         return WORD
     return key if key in both and (named or not is_numeric_dtype(column(train.rows, key))) else None
 

@@ -54,10 +54,8 @@ def fit_mlp(
     features: Features, folds: Folds, number: int, classifies: bool, learner: Learner, team: int
 ) -> Fitted:
     truth, held = features.truths[number], bundles(folds.count)
-    classes, scales = (
-        truth.max() + 1 if classifies else 0,
-        Scales.gather(features, folds, Regressed()),
-    )
+    classes = truth.max() + 1 if classifies else 0
+    scales = Scales.gather(features, folds, Regressed())
 
     def start(pair: Pair) -> Network:
         gram = Gram.of(scales, held[pair[0]] | held[pair[1]])

@@ -11,12 +11,11 @@ from aqstore.probing.cells import Cell, Outcome
 from aqstore.probing.controls.bootstrap import Interval
 from aqstore.probing.controls.permutations import of_fixed
 from aqstore.probing.designs import Design
+from aqstore.probing.frames import Record
 from aqstore.probing.metrics import METRICS, Score
 
 NOT_CONVERGED = Score(None, reason="the fit did not converge")
 CELL = ("site", "pool", "layer", "head")
-
-Record = dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -108,10 +108,8 @@ class Results:
         cell = {"target": target, "site": site, "pool": pool, "layer": layer, "head": head}
         found = self.folds(target).join(self._read(PREDICTIONS, _table, **cell))
         if calibrated and (classes := self.used(target)["classes"]):
-            calibrate, names = (
-                self._calibration(layer, target, pool, site, head),
-                chance_columns(classes),
-            )
+            calibrate = self._calibration(layer, target, pool, site, head)
+            names = chance_columns(classes)
             found[names] = calibrate(found[names].to_numpy(), found["fold"].to_numpy())
         return found
 
@@ -144,10 +142,8 @@ class Results:
         if not classes:
             return pd.DataFrame({"prediction": predicted})
         calibrate = self._calibration(layer, target, pool, site, head)
-        chances, chosen = (
-            calibrate(np.exp(predicted), np.full(len(values), -1)),
-            predicted.argmax(axis=1),
-        )
+        chances = calibrate(np.exp(predicted), np.full(len(values), -1))
+        chosen = predicted.argmax(axis=1)
         found = {
             "prediction": pd.Index(classes)[chosen],
             "confidence": chances[np.arange(len(chosen)), chosen],
@@ -214,8 +210,10 @@ def _choice(axis: str, value: Any, choices: list[Any]) -> Any:
     return choices[choices.index(value) if value is not None else 0]
 
 
-def open_results(results: str | PathLike[str]) -> Results:
+def open_results(results: str | PathLike[str] | Results) -> Results:
     """Open the folder that `aqstore probe` wrote, or STORE/_results/NAME wherever the store is."""
+    if isinstance(results, Results):
+        return results
     sent = SentRun.at(results)
     folder = sent.path if sent else Path(results).expanduser().absolute()
     if not (run := read_run(folder, sent)):

@@ -12,11 +12,12 @@ from aqstore.store.reader import Store
 from aqstore.store.selection import Names, comma_parts, names
 
 USUAL_TARGETS = ("score", "tier", "label")
-USUAL_GROUPS = ("word_id", "pair_id", "group")
+PAIR = "pair_id"  # probing keeps pairs together, whatever the group
+USUAL_GROUPS = ("word_id", PAIR, "group")
 SELECTIONS = ("nested", "same-folds")
 PROBES = ("linear", "means", "mlp")
 MOST_PERMUTATIONS, MOST_SEED = 100_000, 2**32 - 1
-MOST_LEVELS = {"--by": 1000, "--transfer": 30}
+LEVELS = {"--by": (1, 1000), "--transfer": (2, 30)}  # the fewest and most values of the column
 
 
 def default_targets(store: Store) -> tuple[str, ...]:
@@ -70,11 +71,11 @@ def read_folds(given: int | str) -> int | str:
 
 
 def require_levels(flag: str, store: Store, name: str) -> None:
-    count, most = known_values(store.rows, name).nunique(), MOST_LEVELS[flag]
-    if not (flag == "--transfer") < count <= most:
+    count, (least, most) = known_values(store.rows, name).nunique(), LEVELS[flag]
+    if not least <= count <= most:
         raise AqstoreError(
-            f"{flag} takes a column with 2 to {most:,} values, and '{name}' has {count:,} in these "
-            "rows. Choose another, or change --where."
+            f"{flag} takes a column with {least} to {most:,} values, and '{name}' has {count:,} in "
+            "these rows. Choose another, or change --where."
         )
 
 

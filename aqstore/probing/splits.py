@@ -17,9 +17,9 @@ from aqstore.probing.units import same_units
 from aqstore.store.places import is_url
 from aqstore.store.reader import Store, open_store
 from aqstore.store.selection import Condition, Where, conditions, satisfying
+from aqstore.store.templates import WORD
 
 SPLIT = "split"
-WORD = "word"  # matches groups across stores
 # Anywhere in the name: data sets have such splits as train_sft, id_test and testset.
 TRAINING_NAME, TEST_NAME = re.compile("train", re.I), re.compile("test|eval|hold|held", re.I)
 
@@ -49,7 +49,7 @@ def split_rows(
     testing_on = [_conditions_of(test) for test in tests]
     asked = [*keeping, *training_on, *chain.from_iterable(testing_on)]
     wanted = [*targets, *keys, SPLIT, *(own_name(store, each.column) for each in asked)]
-    wanted += [] if all(testing_on) else [WORD]
+    wanted += [] if all(testing_on) else [WORD]  # which matches groups across stores
     store = narrowed(store, wanted)
     rows = store.rows
     kept = satisfying(rows, keeping)

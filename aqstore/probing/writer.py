@@ -42,9 +42,8 @@ def writing(
             raise AqstoreError(f"{folder} is inside the store. Choose another --out.")
         store = Path(os.path.relpath(store.resolve(), folder.resolve())).as_posix()
     others = {path.name for path in folder.glob("*")} - {PROGRESS, f"{run_files.RUN}.partial"}
-    if (folder.is_file() or others) and (run_files.read_run(folder) or {}).get(
-        "settings"
-    ) != settings:
+    earlier = run_files.read_run(folder) or {}
+    if (folder.is_file() or others) and earlier.get("settings") != settings:
         raise AqstoreError(
             f"{folder} already holds something other than this run. Choose another --out."
         )

@@ -1,1 +1,1 @@
-"""Jobs that span packages: merge stores, label them, and hold them to their model."""
+"""Jobs that span packages: on stores, on probe runs, and a whole study from its config."""

@@ -48,7 +48,7 @@ def analyze(
     permutations = None if permutations is None else read_permutations(permutations)
     reprobing = Reprobing(permutations, None if seeds is None else read_seeds(seeds))
     folder = saving.out_folder(out, "analysis") if out else None
-    run = Run.of(results if isinstance(results, Results) else open_results(results))
+    run = Run.of(open_results(results))
     chosen = list(sweeps(run, target, site, pool, layer))
     placing = {"trust_remote_code": trust_remote_code, "device": device, "memory": memory}
     traits = Traits(run, corpus, stability, model, tokenizer, **placing)

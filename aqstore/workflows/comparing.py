@@ -9,15 +9,13 @@ import pandas as pd
 from aqstore.analysis import caveats, items, likeness, saving
 from aqstore.analysis.findings import Analysis, Findings
 from aqstore.analysis.samples import Run
-from aqstore.analysis.sweeps import Record, Sweep, sweeps
+from aqstore.analysis.sweeps import AXES, Record, Sweep, sweeps
 from aqstore.console import log
 from aqstore.errors import AqstoreError, listing
-from aqstore.probing.results import Results, open_results
-from aqstore.store.selection import Names, comma_parts
+from aqstore.store.selection import Names
 from aqstore.store.selection import names as distinct
+from aqstore.workflows.named_runs import Given, listed, named_runs
 
-Given = str | PathLike[str] | Results
-AXES = ("target", "site", "pool")
 CONTROLS = ("ci_low", "ci_high", "headline", "headline_low", "headline_high", "beats_baselines")
 # A comparison's field, and the item, quantity and field of `analyze` that it is.
 ANALYSED = {
@@ -52,9 +50,7 @@ def compare(
     the parts of their paths that tell them apart.
     """
     folder = saving.out_folder(out, "comparison") if out else None
-    given = [results] if isinstance(results, str | PathLike | Results) else list(results)
-    opened = [own if isinstance(own, Results) else open_results(own) for own in given]
-    runs = dict(zip(run_names(opened, names), map(Run.of, opened), strict=True))
+    runs = named_runs(listed(results, "compare"), names)
     wanted = dict(zip(AXES, map(distinct, (target, site, pool)), strict=True))
 
     lines: dict[tuple[str, ...], list[tuple[Record, dict[str, Any]]]] = {}
@@ -93,27 +89,6 @@ def compare(
         saving.save(folder, "comparison", joined, records=records, remarks=comparison.remarks)
         log.info("Comparison: %s", folder)
     return comparison
-
-
-def run_names(runs: list[Results], given: Names | None) -> list[str]:
-    if not runs:
-        raise AqstoreError("Give the results folders to compare.")
-    if given is None:
-        labels = [run.path.name for run in runs]
-        if len(set(labels)) < len(runs):  # as in a study, where the last folder is the data set
-            paths = [run.path.parts for run in runs]
-            shared = set(paths[0]).intersection(*paths)
-            labels = ["/".join(p for p in path if p not in shared) or path[-1] for path in paths]
-    else:
-        labels = [
-            *map(str.strip, comma_parts(given) if isinstance(given, str) else map(str, given))
-        ]
-    if not len(labels) == len(set(labels)) == len(runs):
-        raise AqstoreError(
-            f"The {len(runs)} runs need {len(runs)} different names, and have {listing(labels)}. "
-            "Give --names one for each."
-        )
-    return labels
 
 
 def _analysed(sweep: Sweep) -> Findings:

@@ -10,12 +10,11 @@ from huggingface_hub import constants as hub
 from huggingface_hub.errors import LocalEntryNotFoundError
 
 from aqstore.analysis.samples import Run
-from aqstore.analysis.sweeps import Sweep, sweeps
+from aqstore.analysis.sweeps import AXES, Sweep, sweeps
 from aqstore.errors import AqstoreError
 from aqstore.interventions.scoring import Answer, Scorer
 from aqstore.reporting.space import Space
 
-AXES = ("target", "site", "pool")
 ROOM = 256  # tokens of a prompt, for which a model's placement leaves memory
 
 

@@ -5,16 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
-from os import PathLike
 from threading import Event
 from typing import TYPE_CHECKING, Any, Self
 
-from aqstore.analysis.samples import Run
 from aqstore.console import log
 from aqstore.errors import AqstoreError
-from aqstore.probing.results import Results, open_results
 from aqstore.store.selection import Names
-from aqstore.workflows.comparing import Given, run_names
+from aqstore.workflows.named_runs import Given, listed, named_runs
 
 if TYPE_CHECKING:
     import torch
@@ -66,11 +63,7 @@ def explore(
         raise AqstoreError(
             'The explorer needs Gradio. In your clone of aqstore, run: pip install ".[explore]"'
         )
-    given = [results] if isinstance(results, str | PathLike | Results) else list(results)
-    if not given:
-        raise AqstoreError("Give the results folders to explore.")
-    opened = [own if isinstance(own, Results) else open_results(own) for own in given]
-    runs = dict(zip(run_names(opened, names), map(Run.of, opened), strict=True))
+    runs = named_runs(listed(results, "explore"), names)
     for name, run in runs.items():
         if run.trouble:
             raise AqstoreError(f"{name} cannot be explored: {run.trouble}.")

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from aqstore.console import log
 from aqstore.errors import AqstoreError, listing
-from aqstore.probing.settings import USUAL_GROUPS
+from aqstore.probing.settings import PAIR, USUAL_GROUPS
 from aqstore.store.manifest import Manifest
 from aqstore.store.renumbering import Edit, Numbered, renumbering
 from aqstore.store.schemas import with_columns
@@ -21,7 +21,6 @@ from aqstore.store.sources import lineage
 from aqstore.store.templates import TEMPLATE_ID, WORD, WORD_ID, plain_cells
 from aqstore.workflows.inputs import Input
 
-PAIR = "pair_id"  # probing keeps pairs together, whatever the group
 GROUP = "group"
 
 

@@ -79,7 +79,7 @@ def set_columns(labels: NewColumns, named_key: bool = False) -> None:
 
 
 def _changes(labels: NewColumns) -> dict[str, Counter[str]]:
-    """For each column that is new or would change: the values that are replaced, and cleared."""
+    """For each column that is new or would change: the values filled, replaced and cleared."""
     counts = {name: Counter[str]() for name in labels.values.column_names}
     for table, lines in labels.matches():
         stored, given = table.filter(lines >= 0), labels.values.take(lines[lines >= 0])
@@ -87,9 +87,8 @@ def _changes(labels: NewColumns) -> dict[str, Counter[str]]:
             old = stored[name].to_pylist() if name in stored.column_names else [None] * len(stored)
             for was, will in zip(old, given[name].to_pylist(), strict=True):
                 if was != will and repr(was) != repr(will):  # NaN, in a list, is unequal to itself
-                    count[
-                        "filled" if was is None else "cleared" if will is None else "replaced"
-                    ] += 1
+                    how = "filled" if was is None else "cleared" if will is None else "replaced"
+                    count[how] += 1
     stored_columns = labels.origin.manifest.columns
     return {name: count for name, count in counts.items() if count or name not in stored_columns}
 
@@ -135,9 +134,8 @@ def _joint_columns(labels: NewColumns, names: Sequence[str]) -> pa.Schema:
 
     def kept() -> Iterator[pa.Table]:
         for table, lines in labels.matches():
-            yield table.select([name for name in names if name in table.column_names]).filter(
-                lines < 0
-            )
+            present = [name for name in names if name in table.column_names]
+            yield table.select(present).filter(lines < 0)
 
     schema = joint_schema(lambda: (table for tables in ([given], kept()) for table in tables))
     for table in kept():

@@ -61,9 +61,8 @@ class Ledger:
     def set_aside(self, folder: Path, why: str) -> None:
         """Nothing is deleted. What one run moves keeps its layout, so results find their stores."""
         if folder.exists():
-            (place := self._attic / folder.relative_to(self.out)).parent.mkdir(
-                parents=True, exist_ok=True
-            )
+            place = self._attic / folder.relative_to(self.out)
+            place.parent.mkdir(parents=True, exist_ok=True)
             folder.rename(place)
             log.info(f"Moved {folder} to {place}: {why}.")
 

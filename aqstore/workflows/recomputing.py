@@ -13,8 +13,8 @@ from aqstore.interventions.distances import TOLERANCES, distances
 from aqstore.interventions.samples import Sample
 from aqstore.interventions.store_model import Model, recipe_of, store_model
 from aqstore.store.manifest import Array
-from aqstore.workflows.findings import Findings
 from aqstore.workflows.inputs import open_prompts
+from aqstore.workflows.mismatches import Mismatches
 
 GROUP_BYTES = 2**28  # of stored values, for the rows that run together
 
@@ -42,7 +42,7 @@ def recompute(
     if not 0 <= (tolerance := usual if tolerance is None else tolerance) < 1:
         raise AqstoreError(f"--tolerance takes a relative distance, such as {usual}.")
     spread = np.linspace(0, len(opened) - 1, min(rows, len(opened))).round().astype(int)
-    found = Findings(tolerance)
+    found = Mismatches(tolerance)
     with store_model(opened, model, tokenizer, trust_remote_code, device, memory) as source:
         chosen = source.samples(opened.positions[spread], arrays)
         longest = max((len(r.tokens.content) for s in chosen for r in s.readings), default=1)

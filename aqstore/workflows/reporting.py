@@ -21,7 +21,8 @@ from aqstore.store.files import write_sealed
 from aqstore.store.places import is_url, local_path
 from aqstore.store.selection import Names
 from aqstore.workflows.analysing import of_sweeps
-from aqstore.workflows.comparing import Given, compare, run_names
+from aqstore.workflows.comparing import compare
+from aqstore.workflows.named_runs import Given, listed, named_runs
 from aqstore.workflows.reprobing import Reprobing
 from aqstore.workflows.word_traits import Traits
 
@@ -51,7 +52,7 @@ def report(
     if folder := local_path(figures) if figures else None:
         files.earlier_figures(folder)
     probed, alone = _opened([_newest()] if results is None else results)
-    runs = dict(zip(run_names(probed, names) if probed else [], map(Run.of, probed), strict=True))
+    runs = named_runs(probed, names) if probed else {}
 
     sections, sources = list[Section](), list[Origin]()
     if len(runs) > 1:
@@ -89,14 +90,12 @@ def _newest() -> Path:
 
 def _opened(given: Given | Iterable[Given]) -> tuple[list[Results], list[Intervention]]:
     probed, alone = {}, []
-    for own in [given] if isinstance(given, str | PathLike | Results) else given:
+    for own in listed(given, "report on"):
         if not isinstance(own, Results) and (done := Intervention.at(Path(own).expanduser())):
             alone.append(done)
         else:
-            results = own if isinstance(own, Results) else open_results(own)
+            results = open_results(own)
             probed[results.store_path, results.path.resolve()] = results
-    if not (probed or alone):
-        raise AqstoreError("Give the results folders to report on.")
     return list(probed.values()), alone
 
 

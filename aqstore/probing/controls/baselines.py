@@ -39,9 +39,8 @@ def by_kind(design: Design, rows: RowSet, trained: np.ndarray, kinds: np.ndarray
     predicted = _empty(target, len(kinds))
     for places in rows.folds:
         kept = design.folds.of_row != rows.fold_of_row[places[0]]
-        predicted[places] = _by_kind(target, target.values[kept], trained[kept], count)[
-            kinds[places]
-        ]
+        of_kind = _by_kind(target, target.values[kept], trained[kept], count)
+        predicted[places] = of_kind[kinds[places]]
     return predicted
 
 
@@ -50,9 +49,8 @@ def _by_kind(target: Target, truth: np.ndarray, kinds: np.ndarray, count: int) -
     sizes = np.bincount(kinds, minlength=count) + 1
     if not (classes := len(target.classes)):
         return (np.bincount(kinds, truth, count) + truth.mean()) / sizes
-    counts = np.bincount(kinds.astype(int) * classes + truth, minlength=count * classes).reshape(
-        count, -1
-    )
+    codes = kinds.astype(int) * classes + truth
+    counts = np.bincount(codes, minlength=count * classes).reshape(count, -1)
     shares = (counts + counts.sum(axis=0) / len(truth)) / sizes[:, None]
     return np.log(np.maximum(shares, np.exp(UNSEEN)))
 

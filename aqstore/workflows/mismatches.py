@@ -18,7 +18,7 @@ class WrongValuesError(DamagedStoreError):
 
 
 @dataclass
-class Findings:
+class Mismatches:
     tolerance: float
     worst: float = 0.0
     rows: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))  # by their fault
