@@ -76,6 +76,8 @@ def test_each_run_needs_its_own_name():
         aqstore.compare([run, run], names="only")
     with pytest.raises(AqstoreError, match="No run has that"):
         aqstore.compare(run, pool="mean")
+    with pytest.raises(AqstoreError, match="Give the results folders to compare"):
+        aqstore.compare([])
 
 
 def test_runs_tested_on_different_stores_are_not_ranked():

@@ -83,6 +83,8 @@ def test_the_columns_the_shares_and_the_store_of_answers(asked, printed):
     store, tokenizer = aqstore.open("a"), tiny.tokenizer()
     assert store.manifest.recipe.weights == aqstore.open("s").manifest.recipe.weights
     assert store.manifest.targets == ("correct",)
+    of_answers = aqstore.probe("a", pool="word", folds=3, controls=False).folds()
+    assert of_answers["truth"].tolist() == store.rows["correct"].dropna().tolist()
     for at, row in enumerate(store.rows.itertuples()):
         start = len(prompt := tokenizer.encode(f"a {row.text} is"))
         ids = prompt + tokenizer.encode(row.model_answer)[1:]

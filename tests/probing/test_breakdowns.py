@@ -79,6 +79,14 @@ def test_by_needs_its_column_in_a_test_set(store, store_of):
         aqstore.probe(store, target="score", test=store_of(X, score=SCORE), by="language")
 
 
+def test_by_takes_a_column_of_one_value_but_not_of_none():
+    rows = pd.DataFrame({"score": np.arange(12.0), "one": "a", "none": ""})
+    store = aqstore.from_arrays(np.arange(24.0).reshape(1, 12, 2), rows, "s.zarr")
+    assert set(aqstore.probe(store, by="one", controls=False).breakdown["level"]) == {"a"}
+    with pytest.raises(AqstoreError, match="1 to 1,000 values, and 'none' has 0"):
+        aqstore.probe(store, by="none")
+
+
 def test_by_is_shown_without_controls(store):
     results = aqstore.probe(store, target="score", by="language", controls=False)
     assert f"fr {results.records[0]['by']['fr']:.3f}" in printed("info", results.path)
