@@ -9,7 +9,7 @@ import pandas as pd
 
 from aqstore.console import log
 from aqstore.errors import AqstoreError, listing
-from aqstore.prompts import arrow, grids, records
+from aqstore.prompts import arrow, grids, records, workbooks
 from aqstore.prompts.columns import Known
 from aqstore.prompts.pieces import Piece, batches
 from aqstore.prompts.text import File
@@ -42,7 +42,7 @@ READERS = {
     ".jsonl": records.read_json,
     ".ndjson": records.read_json,
     ".parquet": arrow.read_parquet,
-    ".xlsx": grids.read_workbook,
+    ".xlsx": workbooks.read_workbook,
     ".txt": _read_text,
 }
 

@@ -1,4 +1,4 @@
-"""Delimited files and spreadsheets: grids of untyped cells, under a header."""
+"""Delimited files: grids of untyped cells, under a header."""
 
 import csv
 import re
@@ -31,7 +31,7 @@ def read_delimited(file: File, known: Known, limit: int) -> Iterator[Piece]:
     # Only the header is sniffed: the punctuation of prompts says nothing about the separator.
     dialect = clevercsv.Sniffer().sniff(top[header][:SNIFFED], delimiters=list(SEPARATORS))
     separator = (dialect and dialect.delimiter) or ("\t" if file.suffix == ".tsv" else ",")
-    _note_titles(readings[separator][:header], file, "line")
+    note_titles(readings[separator][:header], file, "line")
 
     below = islice(file.lines(), header, None)
     unquoted = separator == "\t" and _is_unquoted(islice(below, max(limit, QUOTING_LINES)))
@@ -49,7 +49,7 @@ def read_delimited(file: File, known: Known, limit: int) -> Iterator[Piece]:
     _, names, _ = next(records(), (0, (), 0))
     rows = without_totals(lambda: islice(records(), 1, None), file, "line")
     for places, batch in batches(rows, limit):
-        yield Piece(_under_header(names, batch, places, file.name), file.name, separator)
+        yield Piece(under_header(names, batch, places, file.name), file.name, separator)
 
 
 def has_tabbed_header(file: File, known: Known) -> bool:
@@ -93,41 +93,12 @@ def _is_unquoted(lines: Iterable[str]) -> bool:
     return stray
 
 
-def read_workbook(file: File, known: Known, limit: int) -> Iterator[Piece]:
-    import openpyxl
-
-    with file.open() as content:
-        book = openpyxl.load_workbook(content, read_only=True, data_only=True)
-        tops = {sheet.title: list(islice(_cells(sheet), TITLE_ROWS)) for sheet in book.worksheets}
-        # The first sheet with a known header: a cover sheet may come before it.
-        title = min(tops, key=lambda title: named_header(tops[title], known) is None)
-        header = header_position([tops[title]], known)
-        below = islice(enumerate(_cells(book[title]), start=1), header + 1, None)
-        records = [(number, row, 0) for number, row in below if row]
-    if len(tops) > 1:
-        file.note(f"has {len(tops)} sheets; reading only {title!r}.", log.warning)
-    _note_titles(tops[title][:header], file, "row")
-    for places, batch in batches(without_totals(records.__iter__, file, "row"), limit):
-        grid = _under_header(tops[title][header], batch, places.rename("row"), file.name)
-        yield Piece(grid, file.name, ",")
-
-
-def _cells(sheet: Any) -> Iterator[list[str]]:
-    """Each row up to its last value: formatting alone can stretch a sheet to a billion cells."""
-    sheet.reset_dimensions()
-    for values in sheet.values:
-        row = ["" if value is None else str(value) for value in values]
-        while row and not row[-1].strip():
-            row.pop()
-        yield row
-
-
-def _note_titles(above: Sequence[Sequence[str]], file: File, unit: str) -> None:
+def note_titles(above: Sequence[Sequence[str]], file: File, unit: str) -> None:
     if any("".join(row).strip() for row in above):
         file.note(f"has its header in {unit} {len(above) + 1}; skipped what is above.", log.info)
 
 
-def _under_header(
+def under_header(
     header: Sequence[str], rows: Sequence[Sequence[str]], places: pd.Index, source: str
 ) -> pd.DataFrame:
     """The rows as named columns of text, less empty margins."""

@@ -23,6 +23,7 @@ class Piece:
     frame: pd.DataFrame
     source: str
     separator: str | None = None  # set where the cells are text whose type is yet to be decided
+    ambiguous: frozenset[str] = frozenset()  # folded names of columns that only look like numbers
 
 
 def batches(records: Iterable[Record], limit: int) -> Iterator[tuple[pd.Index, list[Any]]]:

@@ -62,12 +62,14 @@ class Survey:
         self.rows = 0
         self._prompts: str | None = None
         self._decimal_commas = False
+        self._ambiguous: set[str] = set()
         for piece in pieces:
             self.update(piece)
 
     def update(self, piece: Piece) -> None:
         require_few_columns(len({*self.columns, *piece.frame.columns}), piece.source)
         self.rows += len(piece.frame)
+        self._ambiguous |= piece.ambiguous
         for name in piece.frame.columns:
             values = piece.frame[name]
             tidy = piece.separator and name in LABEL_NAMES
@@ -99,7 +101,7 @@ class Survey:
     def _typed(self, name: str, values: pd.Series, separator: str | None) -> pd.Series:
         column, prompts = self.columns[name], self._prompts
         kind = TEXT if column.untyped and name in (prompts, "word", "span") else column.type
-        kind = TEXT if fold(name) in self.as_text else kind
+        kind = TEXT if fold(name) in self.as_text | self._ambiguous else kind
         if self._decimal_commas and (own := column.untyped) and own.grouped and not own.pointed:
             kind = TEXT
         gaps = column.filled < self.rows or bool(column.untyped and column.untyped.gaps)

@@ -120,6 +120,45 @@ def test_doubtful_cells_stay_as_typed_and_are_named(cells, doubt, said):
     assert doubt in said() if doubt else not said()
 
 
+def workbook(*rows):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    book.save("p.xlsx")
+    return "p.xlsx"
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected", "doubt"),
+    [
+        ([3, "1.200", 4], ["3", "1.200", "4"], "row 3: '1.200' is not a plain number"),
+        ([0.5, "1.234", 4], ["0.5", "1.234", "4"], "row 3: '1.234' is not a plain number"),
+        (["950", "1.200", "4"], ["950", "1.200", "4"], "row 3: '1.200' is not a plain number"),
+        ([3, "007", 4], ["3", "007", "4"], None),
+        ([3, 1.234, "4"], [3, 1.234, 4], None),
+        (["0.750", "1.200", 4], [0.75, 1.2, 4], None),
+    ],
+)
+def test_a_workbooks_text_is_a_number_only_beyond_doubt(cells, expected, doubt, said):
+    name = workbook(["text", " My Count", "y"], *(["a", cell, 1.125] for cell in cells))
+    (streamed,) = stream_prompts(name).cut(9)
+    for rows in (load_prompts(name).rows, streamed.rows, read_table(name)):
+        assert rows["My Count"].tolist() == expected
+        assert rows["y"].tolist() == [1.125] * 3
+    assert doubt in said() if doubt else not said()
+
+
+def test_a_workbooks_scores_and_rows_before_the_limit_stay_numbers():
+    name = workbook(["text", "score", "n"], ["a", "1.000", 3], ["b", 0.5, "1.200"])
+    assert load_prompts(name).rows["score"].tolist() == [1, 0.5]
+    assert load_prompts(name, limit=1).rows["n"].tolist() == [3]
+
+
+def test_an_empty_workbook_is_refused():
+    with pytest.raises(AqstoreError, match="has no rows"):
+        load_prompts(workbook())
+
+
 @pytest.mark.parametrize(
     ("content", "name"),
     [('Template\n"It is {word}."\n', "t.csv"), ("Mine\n\ntemplate\nIt is {word}.", "t.xlsx")],
