@@ -33,7 +33,9 @@ def _classifier(probe: Tensors, classes: Sequence[Any]) -> Any:
         priors = np.full(len(classes), 1 / len(classes))
         model = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=1.0, priors=priors)
     else:  # its default tolerance stops well short of the optimum
-        model = LogisticRegression(C=1 / penalty, tol=1e-6, max_iter=10_000)
+        model = LogisticRegression(tol=1e-6, max_iter=10_000)
+        renamed = "alpha" in model.get_params()  # from scikit-learn 1.10 on
+        model.set_params(**{"alpha": penalty} if renamed else {"C": 1 / penalty})
     model.coef_, model.intercept_ = probe["coef"], probe["intercept"]
     model.classes_ = np.array(classes)
     return model

@@ -9,6 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import aqstore
+from aqstore.exchange.pipelines import as_pipeline
 
 X, SIGNAL, _ = references.problem(0, 160, 12)
 SPLIT = np.where(np.arange(160) < 120, "train", "test")
@@ -51,6 +52,19 @@ def test_logistic_regression_gives_the_true_labels(store_of, y):
         reference.fit(X[:120], y[:120])
         np.testing.assert_array_equal(pipeline.classes_, reference.classes_, strict=True)
         np.testing.assert_allclose(chances, reference.predict_proba(X[120:]), atol=0.01)
+
+
+@pytest.mark.filterwarnings("error::FutureWarning")
+def test_a_logistic_refit_has_the_probes_penalty_and_no_warning():
+    penalty, y = 50.0, SIGNAL > 0
+    probe = {"mean": np.zeros(12), "scale": np.ones(12), "penalty": np.array([penalty])}
+    probe |= {"coef": np.zeros((1, 12)), "intercept": np.zeros(1)}
+    refit = clone(as_pipeline(probe, [False, True], len(y))).fit(X.astype(float), y)
+    # At the optimum, the gradient of the summed loss cancels that of the penalty.
+    errors = y - refit.predict_proba(X)[:, 1]
+    np.testing.assert_allclose(
+        refit[0].transform(X).T @ errors, penalty * refit[1].coef_[0], atol=0.01
+    )
 
 
 def test_the_target_and_layer_are_chosen(store_of):
