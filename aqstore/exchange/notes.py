@@ -8,7 +8,8 @@ from pydantic import Field, ValidationError, model_validator
 
 from aqstore.errors import AqstoreError
 from aqstore.store.files import Frozen
-from aqstore.store.manifest import Array, Provenance
+from aqstore.store.manifest import Array
+from aqstore.store.recipe import Provenance
 
 KEY = b"aqstore"  # in the Parquet metadata of the rows
 POSITION = "store_row"

@@ -51,10 +51,8 @@ class Cargo:
             if not overwrite:
                 raise already_there(place)
             return self
-        if (held.targets, held.group) != (
-            self.manifest.targets,
-            self.manifest.group,
-        ) and not overwrite:
+        same_defaults = (held.targets, held.group) == (self.manifest.targets, self.manifest.group)
+        if not same_defaults and not overwrite:
             raise AqstoreError(
                 f"{place} has this store with other default targets or another group, which decide "
                 "what `aqstore probe` prints. Give --overwrite to replace them."
@@ -67,9 +65,8 @@ class Cargo:
             )
         theirs = {name: files for name, files in held.results.items() if name not in ours}
         for name, files in list(theirs.items()):
-            if not sound(
-                place, (Sealed(f"{RESULTS}/{name}/{n}", seal) for n, seal in files.items())
-            ):
+            run = (Sealed(f"{RESULTS}/{name}/{file}", seal) for file, seal in files.items())
+            if not sound(place, run):
                 if not overwrite:
                     raise AqstoreError(
                         f"The probe run {name} in {place} is damaged, and this copy cannot mend "

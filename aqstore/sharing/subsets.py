@@ -109,10 +109,8 @@ class Subset:
 
     def write(self, folder: Path, overwrite: bool) -> None:
         """Make the store at `folder`, or resume, or mend it."""
-        plan, origin = (
-            self.plan,
-            Origin(self.store.place, self.store.manifest, Forgetting(self.store)),
-        )
+        plan = self.plan
+        origin = Origin(self.store.place, self.store.manifest, Forgetting(self.store))
         if again := self.matches(held := held_manifest(folder)):
             place = Folder(folder)
             if held and sound(place, store_files(place, held)):
@@ -141,9 +139,10 @@ class Subset:
 
     def matches(self, held: Manifest | None) -> bool:
         """Whether a store is this subset, with nothing added since."""
+        if held is None or not held.finished:
+            return False
         fields = ("rows", "arrays", "sources", "labels", "appended")
-        same = held and all(getattr(held, name) == getattr(self.plan, name) for name in fields)
-        return bool(same and held and held.finished)
+        return all(getattr(held, name) == getattr(self.plan, name) for name in fields)
 
     def _tokens_per_row(self) -> float:
         return float(self.store.token_stats["token_count"].mean()) if self.plan.ragged else 0

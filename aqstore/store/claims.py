@@ -23,8 +23,7 @@ def footer_bytes(slots: int) -> int:
 
 def false_claims(manifest: "Manifest") -> Iterator[str]:
     """Take the first only: later checks rely on the earlier ones."""
-    tokens = sum(segment.tokens or 0 for segment in manifest.segments)
-    if max(manifest.rows or 0, manifest.segment_rows, tokens) > limits.LINES:
+    if max(manifest.rows or 0, manifest.segment_rows, manifest.tokens) > limits.LINES:
         yield f"it has over {limits.LINES:,} rows or tokens"
     if not 0 < len({array.name for array in manifest.arrays}) == len(manifest.arrays):
         yield "its arrays are not distinct"

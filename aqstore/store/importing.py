@@ -14,9 +14,10 @@ from aqstore.console import log, progress
 from aqstore.errors import AqstoreError
 from aqstore.store import layout
 from aqstore.store.files import ROWS
-from aqstore.store.manifest import NAME, TOKEN_POOL, Manifest, Provenance
+from aqstore.store.manifest import NAME, TOKEN_POOL, Manifest
 from aqstore.store.places import writable_folder
 from aqstore.store.reader import Store, open_store
+from aqstore.store.recipe import Provenance
 from aqstore.store.replacing import replacing
 from aqstore.store.segment_writer import SegmentWriter
 from aqstore.store.selection import Names, column_name, names

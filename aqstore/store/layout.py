@@ -1,4 +1,4 @@
-"""How a new store is cut into segments and chunks, and the room that it needs."""
+"""How a new store is cut into segments and chunks, the room it needs, and what made it."""
 
 import errno
 import math

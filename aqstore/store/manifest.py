@@ -104,6 +104,11 @@ class Manifest(Frozen, frozen=True):
         return (self.rows or 0) - sum(part.rows for part in self.appended)
 
     @property
+    def tokens(self) -> int:
+        """0 unless an array is ragged."""
+        return sum(segment.tokens or 0 for segment in self.segments)
+
+    @property
     def ragged(self) -> bool:
         return any(array.ragged for array in self.arrays)
 
@@ -135,6 +140,11 @@ class Manifest(Frozen, frozen=True):
     @property
     def digest(self) -> str:
         return _digest(self._as_written())
+
+    def finished_with(self, columns: tuple[str, ...], files: dict[str, Seal]) -> "Manifest":
+        """Once its Zarr `files` are written. Whatever is changed takes the present version."""
+        done = {"version": FORMAT_VERSION, "finished": True, "columns": columns, "files": files}
+        return self.model_copy(update=done)
 
     def _as_written(self) -> dict[str, Any]:
         # An older store keeps its digest: it is not given the fields that came later.

@@ -7,8 +7,9 @@ import numpy as np
 
 from aqstore.errors import AqstoreError
 from aqstore.parallel import for_each
+from aqstore.store.files import MANIFEST
 from aqstore.store.limits import TRUSTED_LINES
-from aqstore.store.manifest import MANIFEST, Manifest
+from aqstore.store.manifest import Manifest
 from aqstore.store.places import Place
 from aqstore.store.shards import Shard
 

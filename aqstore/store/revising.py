@@ -8,7 +8,7 @@ from typing import Any
 
 from aqstore.store.files import Seal, sync_folders, write_sealed
 from aqstore.store.journal import OBSOLETE, PENDING, complete
-from aqstore.store.manifest import FORMAT_VERSION, Manifest
+from aqstore.store.manifest import Manifest
 from aqstore.store.places import Folder
 from aqstore.store.tables import Tables
 from aqstore.store.zarr_view import ZarrView
@@ -46,5 +46,4 @@ def commit_revision(folder: Path, manifest: Manifest) -> None:
     if obsolete := sorted(manifest.files.keys() - files.keys()):  # a coordinate was renamed
         write_sealed(pending / OBSOLETE, json.dumps(obsolete).encode())
     sync_folders(folder, (str(path.relative_to(folder)) for path in pending.rglob("*")))
-    done = {"version": FORMAT_VERSION, "finished": True, "columns": view.columns, "files": files}
-    manifest.model_copy(update=done).save(pending)
+    manifest.finished_with(view.columns, files).save(pending)

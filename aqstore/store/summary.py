@@ -17,7 +17,7 @@ def summarise(manifest: Manifest) -> dict[str, Any]:
     return manifest.model_dump(mode="json", exclude={"segments", "files", "results"}) | {
         "results": sorted(manifest.results),
         "segments": manifest.segment_count or None,
-        "tokens": sum(segment.tokens or 0 for segment in manifest.segments) or None,
+        "tokens": manifest.tokens or None,
         "bytes": sum(seal.size for seal in manifest.seals.values()),
         "digest": manifest.digest,
     }

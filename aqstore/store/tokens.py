@@ -38,7 +38,7 @@ class TokenStore(Store):
         texts = (stored.text_column, CHAT_TEXT if chat else None)
         self._inherited = [name for name in stored.columns if name not in texts]
         fields: dict[str, Any] = dict(stored) | {
-            "rows": sum(segment.tokens or 0 for segment in stored.segments),
+            "rows": stored.tokens,
             "arrays": tuple(array for array in stored.arrays if array.ragged),
             "columns": (*self.own.values(), *self._inherited),
             # Probing keeps equal texts in one fold. A hash does that without repeating the text.

@@ -9,21 +9,13 @@ from pathlib import Path
 from aqstore.console import log
 from aqstore.errors import AqstoreError, DamagedStoreError, listing
 from aqstore.store import layout
-from aqstore.store.files import remove, sync_folders, write_sealed
-from aqstore.store.manifest import FORMAT_VERSION, MANIFEST, Manifest, Recipe, Segment
+from aqstore.store.files import MANIFEST, remove, sync_folders, write_sealed
+from aqstore.store.manifest import Manifest, Segment
 from aqstore.store.places import Folder
-from aqstore.store.repairing import (
-    keep_records,
-    require_recomputable,
-    whole_segments,
-)
+from aqstore.store.recipe import Recipe
+from aqstore.store.repairing import keep_records, require_recomputable, whole_segments
 from aqstore.store.replacing import claiming, holds_store
-from aqstore.store.segment_writer import (
-    ANEW,
-    RECORDS,
-    other_length,
-    read_records,
-)
+from aqstore.store.segment_writer import ANEW, RECORDS, other_length, read_records
 from aqstore.store.strays import store_folders, strays
 from aqstore.store.tables import Tables
 from aqstore.store.verification import plain_files, sound
@@ -145,8 +137,7 @@ def _finish(folder: Path, manifest: Manifest) -> None:
     view = ZarrView(manifest, Tables.at(folder, segments))
     files = {name: write_sealed(folder / name, content) for name, content in view.files()}
     sync_folders(folder, files)
-    done = {"version": FORMAT_VERSION, "finished": True, "columns": view.columns, "files": files}
-    manifest = manifest.model_copy(update=done)
+    manifest = manifest.finished_with(view.columns, files)
     _prune(folder, manifest)
     manifest.save(folder)
 
