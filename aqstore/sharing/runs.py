@@ -23,7 +23,7 @@ def with_runs(cargo: Cargo, runs: Iterable[Run], scratch: Path) -> Cargo:
     """The cargo with copies of these runs, made in `scratch`."""
     sealed: dict[str, dict[str, Seal]] = {}
     for given in runs:
-        run = given if isinstance(given, Results) else open_results(given)
+        run = open_results(given)
         if run.run["settings"]["store_digest"] != cargo.manifest.digest:
             raise AqstoreError(
                 f"{run.path} was probed from another store, or from this one before it changed. "
