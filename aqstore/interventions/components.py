@@ -113,6 +113,11 @@ class Components:
         return {"site": self.site, "layer": layer, **places, "component": self.label(chosen)}
 
 
+def entry(points: Iterable[Point]) -> int:
+    """The last layer of the stream that a pass which changes these points need not compute."""
+    return min(max(layer - (site != "resid"), 0) for site, layer in points)
+
+
 def random_directions(
     count: int, width: int, seed: Sequence[int], among: slice = slice(None)
 ) -> torch.Tensor:

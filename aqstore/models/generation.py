@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -17,6 +18,9 @@ from aqstore.models.checkpoint import Checkpoint
 from aqstore.models.trees import shared_length
 
 BATCH_TOKENS = {"cpu": 2**13, "cuda": 2**16}  # whose keys and values are held at one time
+
+# Is told which prompts a pass has, by number and in its order, and changes the model for that pass.
+Around = Callable[[list[int]], AbstractContextManager]
 
 
 class Answer(NamedTuple):
@@ -57,6 +61,19 @@ class Generator:
             done(len(batch))
         return [found[key] for key in keys]
 
+    def changed_answers(self, prompts: Sequence[Sequence[int]], around: Around) -> list[Answer]:
+        """Where each prompt meets a model changed in its own way, so that none share any work."""
+        found: dict[int, Answer] = {}
+        order = sorted(range(len(prompts)), key=lambda number: -len(prompts[number]))
+
+        def numbered(rows: list[int]) -> AbstractContextManager:
+            return around([order[len(found) + row] for row in rows])
+
+        for batch in self._batches([tuple(prompts[number]) for number in order]):
+            answers = self._continued(batch, numbered)
+            found.update(zip(order[len(found) :], answers, strict=False))
+        return [found[number] for number in range(len(prompts))]
+
     def _batches(self, longest_first: list[tuple[int, ...]]) -> Iterator[list[tuple[int, ...]]]:
         """Only a family that takes any mask and positions is padded. Others go by length."""
         config = anatomy.text_config(self.model.config)
@@ -77,10 +94,12 @@ class Generator:
         return len(prompt) + self.max_tokens <= limit
 
     @torch.no_grad()
-    def _continued(self, prompts: list[tuple[int, ...]]) -> list[Answer]:
+    def _continued(
+        self, prompts: list[tuple[int, ...]], around: Around | None = None
+    ) -> list[Answer]:
         device, width, packs = self.model.device, len(prompts[0]), self._packs(prompts[0])
         # What all begin with, such as a system prompt, is computed once. Padding comes after it.
-        known = min(shared_length(ids[:-1], prompts[0]) for ids in prompts) * packs
+        known = min(shared_length(ids[:-1], prompts[0]) for ids in prompts) * (packs and not around)
         ids, mask = (torch.from_numpy(each).to(device) for each in _padded(prompts, known))
         blocks, cache = anatomy.block_count(self.model.config), None
         if packs:
@@ -90,7 +109,8 @@ class Generator:
         written: list[list[int]] = [[] for _ in prompts]
         answers, going = [Answer("", False)] * len(prompts), list(range(len(prompts)))
         for _ in range(int(min(self.max_tokens, self._context - width))):
-            chosen, cache = self._next(ids[:, known:], mask, cache, packs)
+            with around(going) if around else nullcontext():
+                chosen, cache = self._next(ids[:, known:], mask, cache, packs)
             for row, token in zip(going, chosen.tolist(), strict=True):
                 written[row].append(token)
                 answers[row] = self._answer(prompts[row], written[row])

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from aqstore.interventions.attribution import gradients
-from aqstore.interventions.components import Components, random_directions
+from aqstore.interventions.components import Components, entry, random_directions
 from aqstore.interventions.readouts import Readout
 from aqstore.models import sites
 from aqstore.models.batches import Batch
@@ -31,11 +31,6 @@ class Patch:
     masks: Mapping[Point, torch.Tensor]
     span: str
     noise: int | None = None  # seeds a direction in which they move as far, instead
-
-    @property
-    def entry(self) -> int:
-        """The last layer of the stream that it need not compute."""
-        return min(max(layer - (site != "resid"), 0) for site, layer in self.masks)
 
     def __call__(self, point: Point, own: torch.Tensor, clean: torch.Tensor) -> torch.Tensor:
         if self.noise is None:
@@ -79,11 +74,12 @@ class Sweep:
     def exact(self, patches: Sequence[Patch]) -> Iterator[tuple[Sequence[int], np.ndarray]]:
         """Some patches' numbers at a time, with what they add to the effect (pair, patch)."""
         before = self._effects(self._corrupted)
-        order = sorted(range(len(patches)), key=lambda number: patches[number].entry)
-        for entry, group in groupby(order, lambda number: patches[number].entry):
+        entries = [entry(patch.masks) for patch in patches]
+        order = sorted(range(len(patches)), key=entries.__getitem__)
+        for start, group in groupby(order, entries.__getitem__):
             left = list(group)
             while numbers := left[:PATCHES_AT_ONCE]:
-                found = self._effects(self._patched([patches[n] for n in numbers], entry))
+                found = self._effects(self._patched([patches[n] for n in numbers], start))
                 yield numbers, found.reshape(len(numbers), -1).T - before[:, None]
                 del left[:PATCHES_AT_ONCE]
 
@@ -109,8 +105,8 @@ class Sweep:
                 )
         yield range(found[0].numel()), found.flatten(1).numpy()
 
-    def _patched(self, patches: Sequence[Patch], entry: int) -> dict[Key, torch.Tensor]:
-        """A row for each patch and pair."""
+    def _patched(self, patches: Sequence[Patch], start: int) -> dict[Key, torch.Tensor]:
+        """A row for each patch and pair, from the corrupted stream at the layer `start`."""
         runner, length = self._runner({}), len(self.donors)
         patched = np.concatenate([self.spans[patch.span] for patch in patches])
         tokens = runner.forked(Tokens.join([self.corrupted] * len(patches)), patched)
@@ -119,8 +115,8 @@ class Sweep:
         def change(batch: Batch, point: Point, hidden: torch.Tensor) -> torch.Tensor:
             own = tokens.of_rows(batch.rows)
             (number, token), hidden = np.divmod(own, length), hidden.clone()
-            if point == ("resid", entry) and entry:
-                hidden[batch.cells] = self._corrupted["resid", "tokens", entry][token].to(hidden)
+            if point == ("resid", start) and start:
+                hidden[batch.cells] = self._corrupted["resid", "tokens", start][token].to(hidden)
             for n, patch in enumerate(patches):
                 if point in patch.masks:
                     cells = batch.cells[mine := patched[own] & (number == n)]
@@ -128,8 +124,8 @@ class Sweep:
                     hidden[cells] = patch(point, hidden[cells], clean)
             return hidden
 
-        with runner.engine.skipping(entry):
-            return runner.gather(tokens, edit=Edit(taps | self._stream([entry]), change))
+        with runner.engine.skipping(start):
+            return runner.gather(tokens, edit=Edit(taps | self._stream([start]), change))
 
     def _donated(self, point: Point, token: np.ndarray) -> torch.Tensor:
         return self._clean[point[0], "tokens", point[1]][self.donors[token]]
@@ -140,7 +136,7 @@ class Sweep:
 
     @cached_property
     def _corrupted(self) -> dict[Key, torch.Tensor]:
-        entries = {Patch({point: torch.ones(1)}, "").entry for point in self.components.taps}
+        entries = {entry([point]) for point in self.components.taps}
         return self._runner(self._stream([*entries])).gather(self.corrupted)
 
     def _stream(self, layers: Sequence[int]) -> dict[Point, sites.Tap]:

@@ -1,7 +1,7 @@
 """How a model's predictions answer to a vector added at one point."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 import torch
 
+from aqstore.interventions.components import entry
 from aqstore.interventions.estimates import control, ratios
 from aqstore.interventions.readouts import LOGIT_ROWS
 from aqstore.interventions.steering.cues import Cues, Followed
 from aqstore.interventions.subject import Subject
-from aqstore.models import anatomy
+from aqstore.models import sites
 from aqstore.models.batches import Batch
-from aqstore.models.hooks import edited
 from aqstore.models.runner import Edit, Runner
-from aqstore.models.sites import Taps
+from aqstore.models.sites import Point, Taps
 
 
 @dataclass(frozen=True)
@@ -27,32 +27,46 @@ class Doses:
     taps: Taps  # the one that is steered
     cues: Cues
 
-    def chances(self, added: torch.Tensor | None = None) -> torch.Tensor:
+    def chances(self, added: torch.Tensor) -> torch.Tensor:
         """Log-probabilities (prompt, vocabulary), with this vector added to every token."""
-        edit = None if added is None else Edit(self.taps, lambda _, __, own: own + added.to(own))
-        (final,) = self.runner.gather(self.cues.tokens, self._batches, edit).values()
+        tokens, (start, stream) = self.cues.tokens, self._stream
+
+        def change(batch: Batch, point: Point, hidden: torch.Tensor) -> torch.Tensor:
+            if start and point == ("resid", start):
+                hidden = hidden.clone()
+                hidden[batch.cells] = stream[tokens.of_rows(batch.rows)].to(hidden)
+            return hidden + added.to(hidden) if point in self.taps else hidden
+
+        edit = Edit({**self._resid(start), **self.taps}, change)
+        with self.runner.engine.skipping(start):
+            (final,) = self.runner.gather(tokens, self._batches, edit).values()
         with torch.no_grad():
             return torch.cat([*map(self.subject.logits, final.split(LOGIT_ROWS))]).log_softmax(1)
 
     @cached_property
+    def _stream(self) -> tuple[int, torch.Tensor]:
+        """The last layer that steering leaves alone, and its (token, feature), so that the blocks
+        up to there run once. It is layer 0 where they must run each time."""
+        engine, tokens, ((site, _),) = self.runner.engine, self.cues.tokens, self.taps
+        # A module path's layer is only a label, and may not say when the module runs.
+        start = entry(self.taps) if site in sites.SITES else 0
+        size = 4 * int(tokens.lengths.sum()) * engine.model.config.hidden_size
+        if not start or size > engine.placement.waiting:
+            return 0, torch.empty(0)
+        runner = replace(self.runner, taps=self._resid(start), pools=["tokens"])
+        return start, runner.gather(tokens)["resid", "tokens", start]
+
+    def _resid(self, layer: int) -> Taps:
+        return sites.choose_taps(self.runner.engine.model, ["resid"], [layer]) if layer else {}
+
+    @cached_property
     def unsteered(self) -> torch.Tensor:
-        return self.chances()
+        return self.chances(torch.zeros(1))
 
     @property
     def usual_chances(self) -> np.ndarray:
         """Each token's mean probability."""
         return self.unsteered.exp().mean(dim=0).cpu().numpy()
-
-    def generations(
-        self, added: torch.Tensor, count: int, max_tokens: int
-    ) -> Iterator[dict[str, str]]:
-        """Of the first prompts, where the model can continue them."""
-        if not (max_tokens and anatomy.continues(self.subject.checkpoint.config)):
-            return
-        with edited(self.subject.engine.model, self.taps, lambda _, own: own + added.to(own)):
-            answers = self.subject.generator(max_tokens).answers(self.cues.tokens.ids[:count])
-        for prompt, answer in zip(self.cues.texts, answers, strict=False):
-            yield {"prompt": prompt, "text": answer.text}
 
     @cached_property
     def _batches(self) -> list[Batch]:

@@ -17,9 +17,11 @@ from aqstore.interventions.estimates import DRAWS, MOST_DRAWS
 from aqstore.interventions.readouts import Readout
 from aqstore.interventions.steering.cues import Cues, Followed
 from aqstore.interventions.steering.doses import Doses
+from aqstore.interventions.steering.generations import generations
 from aqstore.interventions.store_model import Model, store_model
 from aqstore.interventions.stored_probe import StoredProbe
 from aqstore.interventions.subject import loaded
+from aqstore.models import anatomy
 from aqstore.probing.results import Results
 from aqstore.probing.settings import read_count
 from aqstore.store.selection import Names, comma_parts, names
@@ -82,14 +84,16 @@ def steer(
         doses = Doses(subject, runner, probe.taps(subject.engine.model), cues)
         followed = named or Followed.usual(checkpoint, cues, probe, number, doses.usual_chances)
 
-        directions, rows, written = _directions(slope, probe.features, draws), [], []
+        directions, rows = _directions(slope, probe.features, draws), []
         with progress("Steering", len(strengths), "strengths") as bar:
             for strength in strengths:
                 about = {"strength": strength, "probe_shift": strength * np.linalg.norm(slope)}
                 rows += [about | row for row in doses.rows(followed, strength * directions)]
-                some = doses.generations(strength * directions[0], generate, max_tokens)
-                written += [{"strength": strength} | row for row in some]
                 bar.update()
+        written: list[dict[str, Any]] = []
+        if generate and max_tokens and anatomy.continues(checkpoint.config):
+            log.info("Continuing the first prompts at each strength.")
+            written += generations(doses, strengths, directions[0], generate, max_tokens)
 
     tables = {"effects": rows, "generations": written}
     remarks = [
