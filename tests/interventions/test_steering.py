@@ -1,6 +1,7 @@
 """Steering, held to plain hooks and to the library's own generation."""
 
 import json
+from collections import Counter
 from pathlib import Path
 
 import by_hand
@@ -10,6 +11,7 @@ import torch
 from scipy import stats
 
 import aqstore
+from aqstore.models import generation
 
 PROMPTS = [f"the work was {word} and" for word in by_hand.WORDS[:6]]
 WORDS = {"answer": "good,great", "distractor": "bad"}
@@ -65,6 +67,66 @@ def test_the_response_and_generations_against_plain_hooks(family, site):
         with by_hand.hooked(model, changes):
             new = model.generate(asked, max_new_tokens=4, do_sample=False)[0, asked.shape[1] :]
         assert text.strip() == by_hand.tokenizer().decode(new, skip_special_tokens=True)
+
+
+@pytest.mark.parametrize(
+    ("family", "site", "layer"),
+    [("gpt2", "resid", 0), ("gpt2", "resid", 3), ("opt", "neurons", 2), ("bloom", "resid", 1)],
+)
+def test_strengths_that_share_a_batch_write_as_each_would_alone(family, site, layer, monkeypatch):
+    run, given = by_hand.probed(model := by_hand.model(family), site, site=site, layers=layer)
+    model.generation_config.eos_token_id = ends = [*range(3, 100, 6)]  # rows leave at any step
+    monkeypatch.setitem(generation.BATCH_TOKENS, "cpu", 70)  # and the rows need several batches
+    prompts = ["the work was", "the work was very good and", "the work is a"]
+    effects = aqstore.steer(
+        run, dataset=prompts, strengths="-9,-1,2,9", draws=0, max_tokens=5, answer="good", **given
+    )
+    written = effects.tables["generations"]
+    for strength, prompt, text in written.itertuples(index=False):
+        asked = torch.tensor([by_hand.tokenizer().encode(prompt)])
+        with by_hand.hooked(model, adding(run, strength, (site, layer))):
+            new = model.generate(asked, max_new_tokens=5, do_sample=False)[0, asked.shape[1] :]
+        kept = [token for token in new.tolist() if token not in ends]
+        assert text.strip() == by_hand.tokenizer().decode(kept, skip_special_tokens=True)
+    assert written["prompt"].tolist() == prompts * 5
+    assert written["text"].nunique() > 3
+    assert written["text"].str.split().str.len().nunique() > 1
+    expected = chances(model, adding(run, 9, (site, layer)), prompts)[:, ids("good")].mean()
+    assert effects.frame["value"].iloc[-2] == pytest.approx(expected, rel=1e-3)
+
+
+def test_more_strengths_rerun_only_the_later_blocks_and_add_no_step_of_generation(monkeypatch):
+    run, given = by_hand.probed(model := by_hand.model())
+    model.generation_config.eos_token_id = None
+    block, calls = type(model.model.layers[0]), Counter()
+    forward = block.forward
+
+    def counted(self, *args, **options):
+        calls[self.self_attn.layer_idx] += 1
+        return forward(self, *args, **options)
+
+    def count(strengths):
+        calls.clear()
+        aqstore.steer(run, dataset=PROMPTS, strengths=strengths, draws=2, max_tokens=2, **given)
+        return calls.copy()
+
+    monkeypatch.setattr(block, "forward", counted)
+    assert count("1,2,3") - count("1") == {2: 2 * 3}  # for two strengths and their controls
+
+
+def test_likely_tokens_that_read_alike_keep_their_own_probabilities(monkeypatch):
+    model, tokenizer = by_hand.model(), by_hand.tokenizer()
+    rows = [{"text": f"{word} is", "label": n % 2} for n, word in enumerate(by_hand.WORDS)]
+    store = aqstore.extract(model, rows, tokenizer=tokenizer, pool="mean")
+    run = aqstore.probe(store, layers=2, controls=False)
+    # As Llama's does for "the" with a space before it and without.
+    monkeypatch.setattr(type(tokenizer), "decode", lambda *_, **__: "the")
+    effects = aqstore.steer(
+        run, dataset=PROMPTS, strengths=0, draws=0, generate=0, model=model, tokenizer=tokenizer
+    )
+    found, expected = effects.frame.query("quantity == 'probability'"), chances(model).mean(0)
+    assert ids(*found["token"]) == np.argsort(-expected)[:5].tolist()
+    assert found["value"].tolist() == pytest.approx(expected[ids(*found["token"])], rel=1e-3)
 
 
 def test_a_strength_is_a_length_in_the_models_own_units():

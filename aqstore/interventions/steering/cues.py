@@ -139,6 +139,8 @@ class Followed:
             return cls.named(checkpoint, cues, *ends)
         ids = np.argsort(-chances)[:FOLLOWED]
         words = [checkpoint.tokenizer.decode([own]) for own in ids.tolist()]
+        if len({*words} - {""}) < len(words):  # some tokenizers drop the space that parts two
+            words = checkpoint.tokenizer.convert_ids_to_tokens(ids.tolist())
         remark = "These are the likeliest tokens. Name others with --answer and --distractor."
         return cls(words, [None] * len(ids), np.tile(ids, (len(cues.texts), 1)), [remark])
 
