@@ -51,7 +51,7 @@ def analyze(as_json: bool, **options: Any) -> None:
 @flags.as_json
 def compare(as_json: bool, **options: Any) -> None:
     """Line up the probe runs in RESULTS, and rank those that are alike."""
-    from aqstore.cli.analysis_tables import print_comparison
+    from aqstore.cli.comparison_tables import print_comparison
 
     comparison = aqstore.compare(**flags.given(options))
     show(comparison.records, print_comparison, as_json)

@@ -6,8 +6,7 @@ from rich.table import Table
 
 from aqstore.cli.printing import Record, figure, grouped, place, table_of, terminal, titled
 from aqstore.console import printable
-
-GRADES = ("correct", "wrong", "abstained")
+from aqstore.interventions.grading import GRADES
 
 
 def print_predictions(records: list[Record]) -> None:

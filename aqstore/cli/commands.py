@@ -1,4 +1,7 @@
-"""The commands. Each imports what it needs when it runs, so that `--help` is instant."""
+"""The group of commands, and those that make and inspect a store.
+
+Every command imports what it needs when it runs, so that `--help` is instant.
+"""
 
 import json
 from collections.abc import Callable

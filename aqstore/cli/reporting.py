@@ -11,7 +11,7 @@ from aqstore.cli.commands import main
 
 @main.command()
 @click.argument("results", nargs=-1)
-@flags.listed("--names", "A label for each run. [default: from their paths]")
+@flags.names
 @click.option("--out", metavar="FILE", help="[default: report.html]")
 @click.option("--figures", metavar="DIR", help="Also save each figure here, as PDF, PNG and CSV.")
 def report(**options: Any) -> None:

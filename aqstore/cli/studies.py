@@ -1,16 +1,12 @@
 """The commands that run a whole study, and make its prompts."""
 
-from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import aqstore
 from aqstore.cli import flags
 from aqstore.cli.commands import main
-
-if TYPE_CHECKING:
-    from aqstore.workflows.running import Study
 
 
 @main.command()
@@ -22,61 +18,14 @@ if TYPE_CHECKING:
 @click.option("--out", metavar="FOLDER", help="[default: the config's, or results/CONFIG]")
 def run(**options: Any) -> None:
     """Run the study in the YAML file CONFIG. Steps that are up to date are skipped."""
+    from aqstore.cli.study_table import print_study
     from aqstore.workflows.running import UnfinishedError
 
     try:
-        _print_study(aqstore.run(**flags.given(options)))
+        print_study(aqstore.run(**flags.given(options)))
     except UnfinishedError as error:
-        _print_study(error.study)
+        print_study(error.study)
         raise
-
-
-def _print_study(study: "Study") -> None:
-    """A line for each target, test set, site and pool of each probe run, and the steps' count."""
-    from rich import box
-    from rich.table import Table
-
-    from aqstore.analysis.caveats import same_folds
-    from aqstore.cli.analysis_tables import headline, legend
-    from aqstore.cli.printing import grouped, place, terminal
-    from aqstore.console import printable
-    from aqstore.probing.metrics import HEADINGS
-
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading in ("probe/model/data set", "target", "best (pool, layer)", "headline"):
-        table.add_column(heading, overflow="fold")
-    shown = []
-    for name, results in study.results.items():
-        shown += (best := _best_records(results))
-        for (target, test), records in grouped(best, "target", "test").items():
-            biases = ["groups ignored"] * bool(results.run["settings"].get("ignore_groups"))
-            biases += ["same folds"] * same_folds(results, target)
-            several = len(grouped(records, "site")) > 1
-            scores = (
-                f"{HEADINGS[own['metric']]} {own['value']:.3f} "
-                f"({(own['site'] + ' ') * several}{own['pool']}, {place(own)})"
-                for own in records
-            )
-            table.add_row(
-                "\n".join([name, *(f"  with {bias}" for bias in biases)]),
-                printable(" on ".join(filter(None, [target, test]))),
-                "\n".join(map(printable, scores)),
-                "" if records[0].get("headline") is None else headline(records[0]),
-            )
-    console = terminal()
-    if table.rows:
-        console.print(table, f"{legend(shown)} `aqstore info FOLDER` prints a run in full.")
-    counts = Counter(step.status for step in study.steps)
-    steps = ", ".join(f"{count} {status}" for status, count in counts.items())
-    console.print(printable(f"Steps: {steps}. Study: {study.path}"), soft_wrap=True)
-
-
-def _best_records(results: "aqstore.Results") -> list[dict[str, Any]]:
-    def metric(target: str) -> str:
-        return {0: "r2", 2: "auroc"}.get(len(results.used(target)["classes"]), "accuracy")
-
-    scored = (own for own in results.records if own["best"] and own["value"] is not None)
-    return [own for own in scored if own["metric"] == metric(own["target"])]
 
 
 @main.command()

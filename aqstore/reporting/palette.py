@@ -1,7 +1,5 @@
 """Colours, as `#rrggbb`, that colour-blind readers can tell apart."""
 
-from itertools import cycle, islice
-
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
@@ -13,16 +11,11 @@ MARK = "#d7191c"  # for the one thing to find, which also takes a shape of its o
 SEQUENTIAL, DIVERGING = "viridis", "RdBu_r"  # matplotlib's names
 
 
-def series(count: int) -> list[str]:
-    """For runs, pools and other lines. After eight they repeat."""
-    return list(islice(cycle(SERIES), count))
-
-
 def ordered(count: int) -> list[str]:
     """For tiers and checkpoints: from dark to light, short of what fades on white."""
     return [to_hex(colormaps[SEQUENTIAL](at)) for at in np.linspace(0, 0.92, count)]
 
 
 def classes(count: int) -> list[str]:
-    """For classes that have no order. No two are the same."""
-    return series(count) if count <= len(SERIES) else ordered(count)
+    """For runs, pools and classes, which have no order. No two are the same."""
+    return list(SERIES[:count]) if count <= len(SERIES) else ordered(count)

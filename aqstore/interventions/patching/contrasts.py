@@ -28,13 +28,13 @@ class Contrast:
         cls, pairs: Pairs, checkpoint: Checkpoint, probe: StoredProbe | None, *given: Any
     ) -> "Contrast":
         """An answer and a distractor are `given` for all pairs, or else are in their columns."""
+        if probe:
+            return cls._of_probe(pairs, probe, *given)
         rows = pairs.clean.rows
         named = [
             [own] * len(pairs) if own is not None else list(rows.get(name, []))
             for name, own in zip(ANSWERS, given, strict=True)
         ]
-        if probe:
-            return cls._of_probe(pairs, probe, *given)
         if not all(named):
             raise AqstoreError(
                 "The effect is the logit of an answer minus that of a distractor. Add the columns "
