@@ -57,6 +57,12 @@ def test_the_tutorial_shows_what_gpt2_gives():
         assert " ".join(line.split()) in printed
 
 
+def test_the_quick_start_ends_with_the_report_and_the_readme_has_its_figure():
+    assert (ROOT / "scripts/quickstart").read_text().endswith("/aqstore report\n")
+    (figure,) = re.findall(r'<img src="([^"]+)"', (ROOT / "README.md").read_text("utf-8"))
+    assert (ROOT / figure).read_bytes().startswith(b"\x89PNG")
+
+
 def test_the_commands_page_names_every_command_and_no_other():
     named = re.findall(r"^\| `([a-z]+)", page("commands"), re.M)
     assert sorted(named) == sorted(main.commands)
