@@ -9,6 +9,7 @@ import pandas as pd
 from aqstore.errors import AqstoreError
 from aqstore.interventions.queries import Queries
 from aqstore.models.runner import Key
+from aqstore.probing.calibration import chance_columns
 from aqstore.probing.narrowing import narrowed
 from aqstore.probing.results import Results
 from aqstore.prompts.lexicon import tiers
@@ -49,7 +50,7 @@ def _averaged(found: pd.DataFrame, owners: np.ndarray, classes: Sequence[Any]) -
     by_word = found.groupby(owners)
     if not classes:
         return by_word.agg(prediction=("prediction", "mean"), spread=("prediction", "std"))
-    chances = by_word[[f"p({c})" for c in classes]].mean()
+    chances = by_word[chance_columns(classes)].mean()
     chosen = [classes[number] for number in chances.to_numpy().argmax(axis=1)]
     return chances.assign(prediction=chosen, confidence=chances.max(axis=1))
 

@@ -48,7 +48,7 @@ def score(
     each language's templates. With `prompt`, or in any other store, it is a whole prompt, of which
     the `word` pool averages the `span`. A model that is not on the Hub must be given.
     """
-    run = results if isinstance(results, Results) else open_results(results)
+    run = open_results(results)
     with closing(Scorer(run, model, tokenizer, trust_remote_code, device, memory)) as scorer:
         return scorer.answer(texts, prompt, span).table
 

@@ -25,7 +25,7 @@ Tensors = Mapping[str, np.ndarray]
 
 def rerunnable(results: str | PathLike[str] | Results) -> Run:
     """A run whose probes can read what its store's model computes anew."""
-    run = Run.of(results if isinstance(results, Results) else open_results(results))
+    run = Run.of(open_results(results))
     name = run.results.path.name
     if run.trouble:
         raise AqstoreError(f"Cannot run the model of {name}: {run.trouble}.")
