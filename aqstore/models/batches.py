@@ -96,6 +96,15 @@ class Batch:
             "attention_mask": to_device(mask.reshape(self.ids.shape), device),
         }
 
+    def fill(self, hidden: torch.Tensor, values: torch.Tensor, places: np.ndarray) -> None:
+        """Write into `hidden` (cell, feature) the `values` at the `places` of the rows' tokens.
+
+        A shared cell is written once. Its rows' values may differ by rounding, and torch's threads
+        would race to write theirs.
+        """
+        cells, firsts = np.unique(self.cells, return_index=True)
+        hidden[cells] = values[places[firsts]].to(hidden)
+
 
 def bucket(tokens: Tokens, rows: np.ndarray, pad_id: int, causal: bool = False) -> Batch:
     """One prompt a line. Padding goes on the right, where it shifts no position."""

@@ -46,7 +46,7 @@ class Pooler:
             self._on[device] = [to_device(part, device) for part in (self._cells, self._offsets)]
         cells, offsets = self._on[device]
         if len(cells) == len(self.places):
-            return hidden[cells]
+            return hidden.index_select(0, cells)  # whose gradient, unlike indexing's, sums in order
         wide = hidden if hidden.is_cuda else hidden.float()  # CUDA's kernel widens as it sums
         pooled = functional.embedding_bag(cells, wide, offsets, mode="mean")
         if self._maximum:  # which passes over NaN, so it takes any from the mean

@@ -116,7 +116,7 @@ class Sweep:
             own = tokens.of_rows(batch.rows)
             (number, token), hidden = np.divmod(own, length), hidden.clone()
             if point == ("resid", start) and start:
-                hidden[batch.cells] = self._corrupted["resid", "tokens", start][token].to(hidden)
+                batch.fill(hidden, self._corrupted["resid", "tokens", start], token)
             for n, patch in enumerate(patches):
                 if point in patch.masks:
                     cells = batch.cells[mine := patched[own] & (number == n)]

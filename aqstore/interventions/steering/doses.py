@@ -34,7 +34,7 @@ class Doses:
         def change(batch: Batch, point: Point, hidden: torch.Tensor) -> torch.Tensor:
             if start and point == ("resid", start):
                 hidden = hidden.clone()
-                hidden[batch.cells] = stream[tokens.of_rows(batch.rows)].to(hidden)
+                batch.fill(hidden, stream, tokens.of_rows(batch.rows))
             return hidden + added.to(hidden) if point in self.taps else hidden
 
         edit = Edit({**self._resid(start), **self.taps}, change)
