@@ -3,17 +3,23 @@
 Each figure is from one run. The stores' activations are Gaussian.
 """
 
+import sys
 import time
+from subprocess import PIPE
 
 import indirect_objects
 import numpy as np
 import pandas as pd
+import psutil
+import yaml
 from extraction import GPT2
 from harness import main, peak_memory
 
 import aqstore
 from aqstore.prompts import load_prompts
 from aqstore.throughput.meters import unused
+
+CALLS = {"import": "from_files", "pairs": "matched_pairs"}
 
 
 def both_ways(bench, command, *arguments, out=None, **options):
@@ -28,12 +34,15 @@ def both_ways(bench, command, *arguments, out=None, **options):
     start = time.perf_counter()
     peak = peak_memory(command, *words, *flags) / 1e6
     whole = time.perf_counter() - start
-    call = getattr(aqstore, "from_files" if command == "import" else command)
+    call = getattr(aqstore, CALLS.get(command, command))
     start = time.perf_counter()
     call(*arguments, **options)
-    python = time.perf_counter() - start
-    print(f"  {command:<10}{whole:8.1f} s {peak:6.0f} MB, and in Python{python:8.2f} s", flush=True)
-    return {"seconds": whole, "MB": peak, "path": paths[0]}
+    return shown(command, whole, peak, time.perf_counter() - start) | {"path": paths[0]}
+
+
+def shown(command, whole, size, python):
+    print(f"  {command:<10}{whole:8.1f} s {size:6.0f} MB, and in Python{python:8.2f} s", flush=True)
+    return {"seconds": whole, "MB": size}
 
 
 def imported(bench, rows, groups, classes=5, layers=3, width=96):
@@ -61,12 +70,26 @@ def probed(bench, store, **options):
     return found
 
 
+def explored(run):
+    """Until the page's address is printed, with the memory that it holds then."""
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "aqstore", "explore", run]
+    with psutil.Popen(command, stderr=PIPE, text=True) as server:
+        assert any(line.startswith("Explorer:") for line in server.stderr)
+        whole, size = time.perf_counter() - start, server.memory_info().rss / 1e6
+        server.terminate()
+    start = time.perf_counter()
+    with aqstore.explore(run):
+        return shown("explore", whole, size, time.perf_counter() - start)
+
+
 def without_a_model(bench, rows):
     found = {}
     found["import"], table = imported(bench, rows, max(rows // 10, 23))
     store, more = found["import"]["path"], unused(bench.scratch).with_suffix(".csv")
     found |= {command: both_ways(bench, command, store) for command in ("info", "verify")}
     found |= probed(bench, store)
+    found["explore"] = explored(found["probe"]["path"])
     other = aqstore.probe(store, target="score", layers=0, out=unused(bench.scratch)).path
     found["compare"] = both_ways(bench, "compare", [found["probe"]["path"], other])
     found["export"] = both_ways(bench, "export", store, out=".safetensors")
@@ -81,11 +104,25 @@ def without_a_model(bench, rows):
     return found
 
 
+def paired(bench, count):
+    """Facts of two kinds that the bundled frames ask about."""
+    facts = unused(bench.scratch).with_suffix(".csv")
+    kinds = np.resize(["national capital", "state capital"], count)
+    subjects = [f"Town {number}" for number in range(count)]
+    pd.DataFrame({"kind": kinds, "subject": subjects, "answers": "Land"}).to_csv(facts, index=False)
+    return {"pairs": both_ways(bench, "pairs", facts=facts, out=".csv")}
+
+
 def with_a_model(bench, rows):
     prompts = unused(bench.scratch).with_suffix(".csv")
     table = load_prompts("hallucination").rows.query("tier == 'matched'")
     table.head(rows).to_csv(prompts, index=False)
     found = {"extract": both_ways(bench, "extract", model=GPT2, dataset=prompts, out=".zarr")}
+    found["bench"] = both_ways(bench, "bench", model=GPT2, dataset=prompts, limit=rows, repeats=1)
+    config = prompts.with_suffix(".yaml")
+    study = {"models": [GPT2], "extract": {"dataset": str(prompts)}, "probes": {"label": {}}}
+    config.write_text(yaml.safe_dump(study))
+    found["run"] = both_ways(bench, "run", config, out="")
     store = found["extract"]["path"]
     run = aqstore.probe(store, target="label", layers="1-4", out=unused(bench.scratch)).path
     found["score"] = both_ways(bench, "score", run, table["text"].tail(rows).tolist())
@@ -143,10 +180,15 @@ def groups(bench):
     sizes(bench, "groups", [10, 100_000], shaped("groups", rows=200_000), factor=2)
 
 
+def facts(bench):
+    """Matched pairs from a table of facts."""
+    sizes(bench, "facts", [46, 100_000, 1_000_000], paired)
+
+
 def prompts(bench):
     """The commands that run a model: GPT-2 on matched questions, with a probe of an early layer."""
     sizes(bench, "prompts", [40, 400], with_a_model)
 
 
 if __name__ == "__main__":
-    main({one.__name__: one for one in (rows, classes, layers, groups, prompts)}, __doc__)
+    main({one.__name__: one for one in (rows, classes, layers, groups, facts, prompts)}, __doc__)
