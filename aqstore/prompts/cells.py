@@ -9,6 +9,7 @@ from pandas.api.types import is_numeric_dtype
 from aqstore.prompts.columns import refuse
 
 MISSING = ("", "na", "nan", "n/a", "#n/a", "null", "none")
+NOT_FOUND = "#N/A"  # a spreadsheet's own mark of a missing value, and never a word
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 INTEGER = r"[+-]?(?:0|[1-9][0-9]*)"  # no leading zeros: 007 is a name
 NUMBER = rf"(?:{INTEGER}(?:\.[0-9]*)?|[+-]?\.[0-9]+)(?:e[+-]?[0-9]+)?|[+-]?inf"
@@ -26,9 +27,9 @@ class Cells:
     truths: bool = True
     spellings: set[str] = field(default_factory=set)  # a few of them
     gaps: bool = False
-    commas: bool = False
-    grouped: bool = False  # such as 1.200, which beside decimal commas may be a thousand or more
-    pointed: bool = False  # such as 1.25, whose point can only be decimal
+    # In a semicolon file, marks that can only be decimal (1,25) and those that may not be (1.200).
+    decimal: set[str] = field(default_factory=set)
+    doubtful: set[str] = field(default_factory=set)
 
     def update(self, cells: pd.Series, separator: str) -> None:
         if not (self.numbers or self.truths):
@@ -42,14 +43,18 @@ class Cells:
             self.fit_64_bits &= all(-(2**63) <= number < 2**63 for number in long)
         self.numbers = self.integers or (self.numbers and bool(words.str.fullmatch(NUMBER).all()))
         if self.numbers and not self.integers and separator == ";":
-            self.commas |= bool(cells.str.contains(",", regex=False).any())
-            grouped = cells.str.strip().str.fullmatch(POINTED_THOUSANDS)
-            self.grouped |= bool(grouped.any())
-            self.pointed |= bool((cells.str.contains(".", regex=False) & ~grouped).any())
-            self.numbers = not (self.commas and self.grouped)
+            for mark, thousands in ((",", THOUSANDS), (".", POINTED_THOUSANDS)):
+                marked = _plain(cells[cells.str.contains(mark, regex=False)])
+                grouped = marked.str.fullmatch(thousands)
+                self.doubtful.update(mark * bool(grouped.any()))
+                self.decimal.update(mark * (not grouped.all()))
         self.truths = self.truths and bool(words.isin(TRUTH).all())
         if len(self.spellings) < 64:
             self.spellings.update(cells.unique()[:64] if self.truths else cells[:1])
+
+    def may_have_thousands(self, elsewhere: set[str]) -> bool:
+        """The decimal mark is a comma, unless this column, or else the others, show a point."""
+        return bool(self.doubtful - {"." if (self.decimal or elsewhere) == {"."} else ","})
 
     @property
     def type(self) -> pa.DataType:
@@ -70,6 +75,12 @@ def parse(cells: pd.Series, separator: str, kind: pa.DataType) -> pa.Array:
     if kind == pa.bool_():
         return pa.array(words.map(TRUTH), kind, from_pandas=True)
     return pa.array(words.str.removeprefix("+"), pa.large_string(), from_pandas=True).cast(kind)
+
+
+def as_truths(cells: pd.Series) -> pd.Series:
+    """Booleans if all the cells spell them, as 1 and 0 or yes and no do, and else the cells."""
+    words = _words(cells.astype("string"), "")
+    return words.map(TRUTH).astype("boolean") if words.dropna().isin(TRUTH).all() else cells
 
 
 def _words(cells: pd.Series, separator: str) -> pd.Series:

@@ -9,6 +9,7 @@ from aqstore.prompts.cells import NUMBER, POINTED_THOUSANDS
 
 SAMPLE = 50  # cells that show what a column is meant to be
 FEW_CLASSES = 20
+FORMULA_ERRORS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!")
 NUMBER_LIKE = "[(+−-]?[0-9][0-9., \xa0\u202f]*[)%-]?"
 
 
@@ -17,7 +18,7 @@ def warn_of_doubts(rows: pd.DataFrame, source: str, texts: Collection[str]) -> N
     for name in rows.columns.difference([*texts, "word", "span", "answers"], sort=False):
         if isinstance(rows[name].dtype, pd.StringDtype):
             cells = rows[name].dropna()
-            if len(cells) and (doubt := _stray(cells) or _respelt(cells)):
+            if len(cells) and (doubt := _stray(cells) or _failed(cells) or _respelt(cells)):
                 log.warning(f"{source}, {rows.index.name} {doubt}")
 
 
@@ -34,6 +35,12 @@ def _stray(cells: pd.Series) -> str | None:
             f"{place}: {cell!r:.40} is not a plain number, so {cells.name!r} is text. "
             "For numbers, write them like 1200 or 0.75."
         )
+    return None
+
+
+def _failed(cells: pd.Series) -> str | None:
+    for place, cell in cells[cells.isin(FORMULA_ERRORS)].iloc[:1].items():
+        return f"{place}: {cell} is a failed formula, and a class of {cells.name!r}. Mend it."
     return None
 
 

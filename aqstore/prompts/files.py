@@ -5,36 +5,13 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import pandas as pd
-
-from aqstore.console import log
 from aqstore.errors import AqstoreError, listing
-from aqstore.prompts import arrow, grids, records, workbooks
+from aqstore.prompts import arrow, grids, plain_text, records, workbooks
 from aqstore.prompts.columns import Known
-from aqstore.prompts.pieces import Piece, batches
+from aqstore.prompts.pieces import Piece
 from aqstore.prompts.text import File
 
 WILDCARD = re.compile(r"[*?\[]")
-
-
-def _read_text(file: File, known: Known, limit: int) -> Iterator[Piece]:
-    if grids.has_tabbed_header(file, known):
-        file.note("has a header and tabs; read it as a table.", log.info)
-        return grids.read_delimited(file, known, limit)
-    return _read_lines(file, known, limit)
-
-
-def _read_lines(file: File, known: Known, limit: int) -> Iterator[Piece]:
-    """Each line that is not blank, as `text`."""
-    filled = (
-        (number, line.rstrip("\r\n"), len(line))
-        for number, line in enumerate(file.lines(), start=1)
-        if not line.isspace()
-    )
-    for lines, texts in batches(filled, limit):
-        yield Piece(pd.DataFrame({"text": texts}, lines), file.name)
-
-
 READERS = {
     ".csv": grids.read_delimited,
     ".tsv": grids.read_delimited,
@@ -43,7 +20,7 @@ READERS = {
     ".ndjson": records.read_json,
     ".parquet": arrow.read_parquet,
     ".xlsx": workbooks.read_workbook,
-    ".txt": _read_text,
+    ".txt": plain_text.read_text,
 }
 
 

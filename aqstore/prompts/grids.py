@@ -9,11 +9,16 @@ from typing import Any
 import clevercsv
 import pandas as pd
 
-from aqstore.console import log
 from aqstore.errors import AqstoreError
 from aqstore.prompts import limits
-from aqstore.prompts.columns import Known, fold, refuse
-from aqstore.prompts.headers import TITLE_ROWS, header_position, named_header, over_numbers
+from aqstore.prompts.columns import Known, refuse
+from aqstore.prompts.headers import (
+    TITLE_ROWS,
+    first_line,
+    header_position,
+    known_cells,
+    note_header,
+)
 from aqstore.prompts.pieces import Piece, Record, batches
 from aqstore.prompts.text import File
 from aqstore.prompts.totals import without_totals
@@ -26,15 +31,16 @@ STRAY_QUOTE = re.compile(r'(?:^|\t)"(?!(?:[^"\t]|"")*"(?:\t|\r?$))')  # opens no
 
 
 def read_delimited(file: File, known: Known, limit: int) -> Iterator[Piece]:
-    top, readings = _top(file, SEPARATORS)
+    top, readings = top_lines(file)
     header = header_position(list(readings.values()), known)
-    # Only the header is sniffed: the punctuation of prompts says nothing about the separator.
-    dialect = clevercsv.Sniffer().sniff(top[header][:SNIFFED], delimiters=list(SEPARATORS))
-    separator = (dialect and dialect.delimiter) or ("\t" if file.suffix == ".tsv" else ",")
-    note_titles(readings[separator][:header], file, "line")
+    names_under = {own: len(known_cells(rows[header], known)) for own, rows in readings.items()}
+    best = [own for own, count in names_under.items() if count == max(names_under.values())]
+    separator = best[0] if len(best) == 1 else _sniffed(top[header], best, file)
+    header = first_line(top, readings[separator], header)
+    note_header(readings[separator], header, known, file, "line")
 
-    below = islice(file.lines(), header, None)
-    unquoted = separator == "\t" and _is_unquoted(islice(below, max(limit, QUOTING_LINES)))
+    below = islice(islice(file.lines(), header, None), max(limit, QUOTING_LINES))
+    unquoted = separator == "\t" and top[header][:1] != '"' and _is_unquoted(below)
     quoting: Any = csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL
     later = readings[separator][header][1:]
     spaced = bool(later) and all(name.startswith(" ") for name in later)  # as in `a, b, c`
@@ -52,20 +58,18 @@ def read_delimited(file: File, known: Known, limit: int) -> Iterator[Piece]:
         yield Piece(under_header(names, batch, places, file.name), file.name, separator)
 
 
-def has_tabbed_header(file: File, known: Known) -> bool:
-    """Spreadsheets save tab-separated text as .txt. One known name alone may be a mere label."""
-    rows = _top(file, "\t")[1]["\t"]
-    if (at := named_header(rows, known)) is None or len(header := rows[at]) < 2:
-        return False
-    return sum(fold(cell) in known for cell in header) > 1 or over_numbers(rows, at)
-
-
-def _top(file: File, separators: str) -> tuple[list[str], dict[str, list[list[str]]]]:
+def top_lines(file: File) -> tuple[list[str], dict[str, list[list[str]]]]:
     """The first lines, and their cells under each separator."""
     top = list(islice(file.lines(), TITLE_ROWS)) or [""]
     csv.field_size_limit(2**31 - 1)  # the default refuses prompts over 128 kB
-    cut = {s: [next(csv.reader([line], delimiter=s), []) for line in top] for s in separators}
+    cut = {s: [next(csv.reader([line], delimiter=s), []) for line in top] for s in SEPARATORS}
     return top, cut
+
+
+def _sniffed(header: str, separators: list[str], file: File) -> str:
+    """The header alone: the punctuation of prompts says nothing about the separator."""
+    dialect = clevercsv.Sniffer().sniff(header[:SNIFFED], delimiters=separators)
+    return (dialect and dialect.delimiter) or ("\t" if file.suffix in (".tsv", ".txt") else ",")
 
 
 def _filled_rows(reader: Any, skipped: int, source: str) -> Iterator[Record]:
@@ -91,11 +95,6 @@ def _is_unquoted(lines: Iterable[str]) -> bool:
             return False
         stray = stray or ('"' in line and bool(STRAY_QUOTE.search(line)))
     return stray
-
-
-def note_titles(above: Sequence[Sequence[str]], file: File, unit: str) -> None:
-    if any("".join(row).strip() for row in above):
-        file.note(f"has its header in {unit} {len(above) + 1}; skipped what is above.", log.info)
 
 
 def under_header(

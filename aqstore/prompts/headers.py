@@ -3,8 +3,11 @@
 import re
 from collections.abc import Sequence
 
+from aqstore.console import log
+from aqstore.errors import AqstoreError
 from aqstore.prompts.cells import MISSING
 from aqstore.prompts.columns import Known, fold
+from aqstore.prompts.text import File
 
 Rows = Sequence[Sequence[str]]
 
@@ -24,16 +27,45 @@ def named_header(rows: Rows, known: Known) -> int | None:
     """The first row that names a known column and has nothing but titles above it.
 
     A data row may hold such a name too, so titles must be narrower, or set off by an empty row,
-    unless the name stands over numbers.
+    unless the name stands over numbers, or several follow the first line. Notes may hold one as
+    well, and give way to a row of more names that is set off from them.
     """
-    widest = above = 0
+    found, most, widest, above = None, 0, 0, 0
     for position, row in enumerate(rows[:TITLE_ROWS]):
-        names, width = [at for at, cell in enumerate(row) if fold(cell) in known], len(filled(row))
+        names, width = known_cells(row, known), len(filled(row))
         set_off = not above and (widest == 1 or len(names) > 1)
-        if names and (widest < width or set_off or over_numbers(rows, position, names)):
-            return position
+        clear = found is None and (
+            widest < width
+            or (position == 1 and len(names) > 1)
+            or bool(names and over_numbers(rows, position, names))
+        )
+        if len(names) > most and (set_off or clear):
+            found, most = position, len(names)
         widest, above = max(widest, width), width
-    return None
+    return found
+
+
+def known_cells(row: Sequence[str], known: Known) -> list[int]:
+    return [at for at, cell in enumerate(row) if fold(cell) in known]
+
+
+def note_header(rows: Rows, at: int, known: Known, file: File, unit: str) -> None:
+    """Say that titles were skipped, and refuse a header that may itself be one."""
+    header, below, *_ = *rows[at:], (), ()
+    if not known_cells(header, known) and len(known_cells(below, known)) == len(filled(below)) > 0:
+        raise AqstoreError(
+            f"{file.name}, {unit} {at + 2}: {filled(below)[0]!r} may be data, or the header below "
+            "a title. Remove the title, or if it is data move it down."
+        )
+    if any(map(filled, rows[:at])):
+        file.note(f"has its header in {unit} {at + 1}; skipped what is above.", log.info)
+
+
+def first_line(lines: Sequence[str], rows: Rows, at: int) -> int:
+    """Of a header that was found in line `at`, which may follow a quoted line break."""
+    if not "".join(lines[:at]).count('"') % 2:
+        return at
+    return max((above for above in range(at) if _runs_on(rows[above])), default=at)
 
 
 def _shaped_header(rows: Rows) -> int | None:

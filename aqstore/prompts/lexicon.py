@@ -19,6 +19,7 @@ from aqstore.prompts.text import File
 
 SLOT = "{word}"
 HEADERS = ("template", "templates", "text")  # of templates in a table
+QUOTED_CELL = r'"(?:[^"]|"")*"'
 TIER_EDGES = (0.15, 0.45, 0.78, 0.90)  # Terrible, Mediocre, Good, Excellent, Exceptional
 
 
@@ -39,16 +40,22 @@ def read_templates(templates: str | os.PathLike[str] | Sequence[str]) -> tuple[s
 def _template_lines(file: File) -> pd.Series:
     """The lines of a text file, or a column of a table."""
     suffix = file.suffix if file.suffix in READERS else ".txt"
-    pieces = read_file(file, frozenset(HEADERS), sys.maxsize, suffix=suffix)
-    if not (frames := [piece.frame for piece in pieces]):
+    if not (pieces := list(read_file(file, frozenset(HEADERS), sys.maxsize, suffix=suffix))):
         return pd.Series()
-    table = pd.concat(frames)
+    table = pd.concat(piece.frame for piece in pieces)
     if not (name := next((name for name in table if fold(name) in HEADERS), None)):
         raise AqstoreError(
             f"{file.name} has no column named 'template'. Add that header, or save it as .txt with "
             "one template a line."
         )
     lines = table[name].astype(str)
+    if suffix == ".txt" and not pieces[0].separator:
+        refuse(
+            lines.str.fullmatch(QUOTED_CELL) & lines.str.contains(',|""'),
+            file.name,
+            "the quotes may be a spreadsheet's. If so, add the header 'template'. If they are part "
+            "of the template, give the templates as a list of strings in a .json file.",
+        )
     if len(spaced := lines.index[lines != lines.str.rstrip()]):
         log.warning(
             f"{file.name}, {spaced.name} {listing(spaced)}: the template ends in a space, which "

@@ -21,6 +21,8 @@ from aqstore.prompts.spans import Span, has_marks, marked_spans
 from aqstore.prompts.survey import Survey
 from aqstore.prompts.tables import joined
 
+SCORED = r"[^0-9\s](?:[,;\t]\s*-?[0-9]+(?:[.,][0-9]+)?| -?[0-9]+\.[0-9]+)\s*$"
+
 
 @dataclass(frozen=True)
 class Prompts:
@@ -96,7 +98,7 @@ def usual_targets(dataset: Any) -> tuple[str, ...]:
 
 def checked_limit(limit: int | None) -> int:
     if limit is not None and limit < 1:
-        raise AqstoreError(f"--limit is {limit}. Give 1 or more, or leave it out for every row.")
+        raise AqstoreError(f"--limit is {limit}. Give 1 or more, or leave it out.")
     return sys.maxsize if limit is None else limit
 
 
@@ -110,5 +112,10 @@ def _read_lexicon(source: Source, text_column: str | None) -> pd.DataFrame:
         )
     asked = "word" if "word" in rows else text_column or ("text" if "text" in rows else "word")
     rows = rows.rename(columns={find_text_column(rows, asked, source.label): "word"})
+    if asked == "text" and rows.shape[1] == 1 and rows["word"].str.contains(SCORED).all():
+        raise AqstoreError(
+            f"{source.label} has a number after each word, as in {rows['word'].iloc[0]!r:.60}, but "
+            "no header. Save it as CSV, with one such as word,score."
+        )
     warn_of_doubts(rows, source.label, ())
     return rows

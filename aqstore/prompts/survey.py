@@ -61,7 +61,7 @@ class Survey:
         self.columns: dict[str, _Column] = defaultdict(_Column)
         self.rows = 0
         self._prompts: str | None = None
-        self._decimal_commas = False
+        self._decimal_marks: set[str] = set()
         self._ambiguous: set[str] = set()
         for piece in pieces:
             self.update(piece)
@@ -76,7 +76,7 @@ class Survey:
             self.columns[name].update(values.str.strip() if tidy else values, piece.separator)
         self._prompts = named_text_column(self.columns, self.text_column)
         untyped = (column.untyped for column in self.columns.values())
-        self._decimal_commas = any(own and own.numbers and own.commas for own in untyped)
+        self._decimal_marks = set().union(*(own.decimal for own in untyped if own and own.numbers))
         if "score" in piece.frame and not self.numeric_score:
             self.numeric_score = cells.holds_a_number(piece.frame["score"])
 
@@ -102,12 +102,12 @@ class Survey:
         column, prompts = self.columns[name], self._prompts
         kind = TEXT if column.untyped and name in (prompts, "word", "span") else column.type
         kind = TEXT if fold(name) in self.as_text | self._ambiguous else kind
-        if self._decimal_commas and (own := column.untyped) and own.grouped and not own.pointed:
+        if column.untyped and column.untyped.may_have_thousands(self._decimal_marks):
             kind = TEXT
         gaps = column.filled < self.rows or bool(column.untyped and column.untyped.gaps)
         if separator and kind == TEXT:
             values = values.str.strip() if name in LABEL_NAMES and name != prompts else values
-            return values.mask(values.eq(""))
+            return values.mask(values.isin([""] if name == prompts else ["", cells.NOT_FOUND]))
         if separator and column.untyped:
             array = cells.parse(values, separator, column.untyped.type)
         elif pa.types.is_nested(kind):

@@ -1,4 +1,4 @@
-"""The totals that people put below a table. They are told from data by adding up."""
+"""The totals and notes that people put below a table. Totals are told from data by adding up."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,18 +10,20 @@ from aqstore.prompts.headers import FIGURE, filled
 from aqstore.prompts.pieces import Record
 from aqstore.prompts.text import File
 
-MOST_TOTALS = 3
+MOST_TOTALS = 5
 TOTAL = re.compile(
-    r"\s*(?:(?:grand )?total[se]?|totaal|sum(?:me|a)?|somme|gesamt|итого|合[计計]|average|mean)\W*",
+    r"\s*(?:(?:grand )?total[se]?|totaal|sum(?:me|a)?|somme|gesamt|итого|合[计計]"
+    r"|average|mean|count)\W*",
     re.IGNORECASE,
 )
+NOTE = re.compile(r"\s*(?:sources?|notes?|quelle|fuente) ?:", re.IGNORECASE)
 
 
 def without_totals(read: Callable[[], Iterator[Record]], file: File, unit: str) -> Iterator[Record]:
-    """The rows that `read` gives, less any at the end that only add up those above."""
+    """The rows that `read` gives, less any at the end that add up or annotate those above."""
     held: list[Record] = []
     for record in read():
-        if _may_be_total(record[1]):
+        if _may_be_total(record[1]) or _may_be_note(record[1]):
             held.append(record)
             if len(held) > MOST_TOTALS:
                 yield held.pop(0)
@@ -31,11 +33,12 @@ def without_totals(read: Callable[[], Iterator[Record]], file: File, unit: str) 
             held = []
         yield record
     skipped: set[int] = set()
-    for record in held:  # rare, so the sums are left to another pass
+    for record in held:  # rare, so the rows above are left to another pass
         place, row, _ = record
         above = (own for at, own, _ in read() if at < place and at not in skipped)
-        sums, among = _adds_up(row, above)
-        if not sums:
+        note = _may_be_note(row)
+        footer, among = (_lacks_cells(above), False) if note else _adds_up(row, above)
+        if not footer:
             yield record
         elif among:
             raise AqstoreError(
@@ -44,7 +47,17 @@ def without_totals(read: Callable[[], Iterator[Record]], file: File, unit: str) 
             )
         else:
             skipped.add(place)
-            file.note(f"has totals in {unit} {place}; skipped them.", log.warning)
+            what, it = ("a note", "it") if note else ("totals", "them")
+            file.note(f"has {what} in {unit} {place}; skipped {it}.", log.warning)
+
+
+def _may_be_note(row: Sequence[str]) -> bool:
+    return bool(NOTE.match(row[0])) and len(filled(row)) == 1
+
+
+def _lacks_cells(above: Iterable[Sequence[str]]) -> bool:
+    """Whether a row of one cell stands out, because every row of data has more."""
+    return min((len(filled(row)) for row in above), default=1) > 1
 
 
 def _may_be_total(row: Sequence[str]) -> bool:
@@ -67,7 +80,8 @@ def _adds_up(total: Sequence[str], rows: Iterable[Sequence[str]]) -> tuple[bool,
     for at, cells in columns.items():
         figure, values = _number(total[at]), [*map(_number, filter(FIGURE.fullmatch, cells))]
         # Of text, a sheet gives the count. It adds before it rounds, so its sums are only near.
-        wanted = [sum(values), sum(values) / len(values)] if values else [len(cells)]
+        counts = not values or "count" in filled(total)[0].lower()
+        wanted = [len(cells)] if counts else [sum(values), sum(values) / len(values)]
         sums &= len(cells) > 1 and any(isclose(figure, own, rel_tol=0.01) for own in wanted)
         among &= bool(values) and min(values) <= figure <= max(values)
     return sums, among

@@ -8,8 +8,8 @@ from typing import Any
 from aqstore.console import log
 from aqstore.prompts.cells import POINTED_THOUSANDS
 from aqstore.prompts.columns import Known, fold
-from aqstore.prompts.grids import note_titles, under_header
-from aqstore.prompts.headers import TITLE_ROWS, header_position, named_header
+from aqstore.prompts.grids import under_header
+from aqstore.prompts.headers import TITLE_ROWS, header_position, named_header, note_header
 from aqstore.prompts.pieces import Piece, batches
 from aqstore.prompts.text import File
 from aqstore.prompts.totals import without_totals
@@ -28,7 +28,7 @@ def read_workbook(file: File, known: Known, limit: int) -> Iterator[Piece]:
         stored = {number: row for number, row in below if row}
     if len(tops) > 1:
         file.note(f"has {len(tops)} sheets; reading only {title!r}.", log.warning)
-    note_titles(tops[title][:header], file, "row")
+    note_header(tops[title], header, known, file, "row")
     if not stored:
         return
     names = tops[title][header]

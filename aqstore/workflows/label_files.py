@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from aqstore.console import log
+from aqstore.console import log, quiet
 from aqstore.errors import AqstoreError, listing
+from aqstore.prompts.cells import as_truths
 from aqstore.prompts.columns import fold
 from aqstore.prompts.doubts import warn_of_doubts
 from aqstore.prompts.lexicon import tiers
@@ -37,7 +38,9 @@ class LabelFile:
         self._stored = pd.DataFrame(columns=[*dict.fromkeys([*origin.manifest.columns, ROW])])
         self.key = tuple(column_name(self._stored, self._stored_name(name)) for name in names(key))
         if not self.key:
-            self.key = plain_key([*map(str, self._read(source, text))], origin.manifest, self.label)
+            with quiet():  # it is read again below
+                given = [*map(str, self._read(source, text))]
+            self.key = plain_key(given, origin.manifest, self.label)
         # The key is read as text, since a type that fits the file need not fit the store.
         self.frame = self._read(source, *self.key, text)
         if absent := [name for name in self.key if name not in self.frame]:
@@ -48,14 +51,16 @@ class LabelFile:
             raise AqstoreError(f"{self.label} has no column to set, but only the key. Add one.")
         if "score" in self.frame and "tier" not in self.frame and self._tiers_follow_scores():
             self.frame["tier"] = self._new_tiers()
-        values = self.frame.drop(columns=list(self.key))
+        values, schema = self.frame.drop(columns=list(self.key)), joint_schema(self.rows)
         if self.name and File(self.name, "").suffix in TYPED_BY_HAND:
             for name in values.columns.difference([text or "", "span"]):
                 if isinstance(values[name].dtype, pd.StringDtype):
                     values[name] = values[name].str.strip().replace("", None)
+                if name in schema.names and schema.field(name).type == pa.bool_():
+                    values[name] = as_truths(values[name])
         warn_of_doubts(values, self.label, [text or ""])
         self.values = as_table(values)
-        self.join = Join(self.key, joint_schema(self.rows), self.frame)
+        self.join = Join(self.key, schema, self.frame)
         self.join.match(self.rows())
         self._require_matches()
         self._require_agreement()

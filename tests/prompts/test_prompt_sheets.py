@@ -41,6 +41,12 @@ def words(content, name="p.csv"):
         ("Lexicon, second draft\n\n" + WORDS, "p.csv"),
         (f"```csv\n{WORDS}```\n", "p.csv"),
         (WORDS.replace(",", "\t"), "p.txt"),
+        (WORDS, "p.txt"),
+        (WORDS + "Total,1.9\nCount,3\n", "p.csv"),
+        (WORDS + ",\nSource: our survey,\n", "p.csv"),
+        (WORDS + "Total,1.9\n\nNote: a draft\nSource: us\n", "p.xlsx"),
+        ("Question,Is praise known?\nDraft,second\n,\n" + WORDS, "p.csv"),
+        ("Question,Is praise known?\nDraft,second\n\n" + WORDS, "p.xlsx"),
     ],
 )
 def test_what_surrounds_a_table_is_not_data(content, name):
@@ -57,7 +63,9 @@ def test_a_total_is_skipped_aloud_in_a_stream_too(said):
     assert said() == "p.csv has totals in line 4; skipped them."
 
 
-@pytest.mark.parametrize("rest", ["total,0.5\n", "average,0.4\nmean,0.1\n", "Total,1.9\nbad,0\n"])
+@pytest.mark.parametrize(
+    "rest", ["total,0.5\n", "count,0.5\n", "average,0.4\nmean,0.1\n", "Total,1.9\nbad,0\n"]
+)
 def test_words_that_sum_up_nothing_are_words(rest):
     assert words(WORDS + rest)["word"][3:].tolist() == [row.split(",")[0] for row in rest.split()]
 
@@ -80,16 +88,60 @@ def test_a_header_of_unknown_names_is_found(top):
         ('id,review,n\n1,"A\n\nb; c\nd; e",5\n', ["A\n\nb; c\nd; e"]),
         ("review;n\n\nso, so;1\nno, go;2\n", ["so, so", "no, go"]),
         ("review,n\nquestion,n/a\nb,1\n", ["question", "b"]),
+        ("text,kind\nword,question\nb,c\n", ["word", "b"]),
+        ("text\nHello.\nNote: be brief.\n", ["Hello.", "Note: be brief."]),
+        ("text,label\na,1\nb,\nNote: be brief.,\n", ["a", "b", "Note: be brief."]),
     ],
 )
-def test_data_is_not_taken_for_a_header(content, texts):
+def test_data_is_not_taken_for_a_header_or_a_note(content, texts):
     assert load_prompts(saved(content)).texts == texts
 
 
-def test_a_text_file_is_a_table_only_under_a_header():
-    assert load_prompts(saved("Text\tLabel\né\tb\n", "p.txt", "utf-16")).texts == ["é"]
-    lines = ["Is it?\tquestion", "It is.\tanswer"]
-    assert load_prompts(saved("\n".join(lines), "p.txt")).texts == lines
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("Text;Rating, mean\nGood.;4,5\n", {"text": ["Good."], "Rating, mean": [4.5]}),
+        ("Word;Notes (a, b, c)\ngood;d\n", {"word": ["good"], "Notes (a, b, c)": ["d"]}),
+        ("Reviews, March\ntext,label\nGood.,pos\n", {"text": ["Good."], "label": ["pos"]}),
+        ('"Item\nof\nours";text\n1;Good.\n', {"Item\nof\nours": [1], "text": ["Good."]}),
+        ('"Our\nwords"\ntext,"a\nb"\nGood.,1\n', {"text": ["Good."], "a\nb": [1]}),
+        ('5" disks\n\ntext,n\nGood.,1\n', {"text": ["Good."], "n": [1]}),
+    ],
+)
+def test_punctuation_in_a_header_or_title_is_not_structure(content, expected):
+    assert read_table(saved(content)).to_dict("list") == expected
+
+
+@pytest.mark.parametrize("name", ["p.csv", "p.xlsx"])
+def test_a_header_that_may_be_a_title_is_refused(name):
+    with pytest.raises(AqstoreError, match="2: 'Text' may be data, or the header"):
+        load_prompts(saved("Table 1\nText\nGood.\n", name))
+
+
+def test_quotes_escaped_as_r_does_are_refused():
+    with pytest.raises(AqstoreError, match="line 2: unbalanced quotes"):
+        load_prompts(saved('"text"\t"label"\n"Say \\"hi\\" now"\t1\n', "p.tsv"))
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "expected"),
+    [
+        ("1.200", "3", "1.200"),
+        ("1.200", "0,5", "1.200"),
+        ("1.200", "0.5", 1.2),
+        ("1,200", "3", 1.2),
+        ("1,200", "0,5", 1.2),
+        ("1,200", "0.5", "1,200"),
+    ],
+)
+def test_a_semicolon_file_has_decimal_commas_unless_it_shows_points(x, y, expected):
+    assert read_table(saved(f"text;x;y\na;{x};{y}\nb;300;{y}\n"))["x"].iloc[0] == expected
+
+
+def test_a_failed_lookup_is_no_class():
+    rows = load_prompts(saved("text,label\n#N/A,pos\nb,#N/A\nc,NA\n")).rows
+    assert rows["text"].tolist() == ["#N/A", "b", "c"]
+    assert rows["label"].dropna().to_dict() == {0: "pos", 2: "NA"}
 
 
 def test_a_group_is_known_however_its_header_is_spaced():
@@ -110,6 +162,7 @@ def test_two_spellings_of_true_are_one_class(cells):
         (["3", "1 200", "4"], "line 3: '1 200' is not a plain number"),
         (["0,5", "1,5", "#DIV/0!"], "line 4: '#DIV/0!' is not a plain number"),
         (["pos", "neg", "Pos "], "line 4: 'Pos ' and 'pos' are two classes"),
+        (["pos", "#REF!", "neg"], "line 3: #REF! is a failed formula"),
         (["007", "8", "9"], None),
         (["null", "NA", "None"], None),
     ],
@@ -178,6 +231,15 @@ def test_a_label_file_is_read_by_the_stores_own_columns(store_of):
     store = store_of(np.eye(2), item_id=["a", "b"])
     aqstore.label(store.path, saved("Second pass\nItem ID,mood\nb,calm \na,calm\n"))
     assert aqstore.open(store.path).rows["mood"].tolist() == ["calm", "calm"]
+
+
+@pytest.mark.parametrize("cells", [("0", "1"), ("no", "yes"), ("FALSE", "TRUE")])
+def test_a_label_file_may_spell_truth_another_way(store_of, cells, said):
+    store = store_of(np.eye(3), word=["null", "NA", "c"], label=[True, False, True])
+    aqstore.label(store.path, saved("Draft\nword,label\nnull,{}\nNA,{}\n".format(*cells)))
+    labels = aqstore.open(store.path).rows["label"]
+    assert (labels.tolist(), labels.dtype.kind) == ([False, True, True], "b")
+    assert said().count("skipped what is above") == 1
 
 
 def test_a_config_from_a_web_page_reads_like_a_typed_one():
