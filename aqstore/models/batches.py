@@ -103,7 +103,7 @@ class Batch:
         would race to write theirs.
         """
         cells, firsts = np.unique(self.cells, return_index=True)
-        hidden[cells] = values[places[firsts]].to(hidden)
+        hidden[torch.from_numpy(cells)] = values[places[firsts]].to(hidden)
 
 
 def bucket(tokens: Tokens, rows: np.ndarray, pad_id: int, causal: bool = False) -> Batch:

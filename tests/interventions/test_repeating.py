@@ -17,8 +17,9 @@ def repeats(monkeypatch):
     found, write = [], torch.Tensor.__setitem__
 
     def watched(tensor, index, values):
-        if isinstance(index, np.ndarray) and index.dtype.kind == "i":
-            found.append(len(index) - len(np.unique(index)))
+        if isinstance(index, np.ndarray | torch.Tensor):
+            places = torch.as_tensor(index)
+            found.append(0 if places.dtype == torch.bool else len(places) - len(places.unique()))
         write(tensor, index, values)
 
     monkeypatch.setattr(torch.Tensor, "__setitem__", watched)
