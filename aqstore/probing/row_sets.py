@@ -70,6 +70,12 @@ class RowSet:
         """The score in each of the bootstrap's draws, which are the same for any prediction."""
         return self.draws.scores(metric, self.truth, predicted, self.folds, self.pooled)
 
+    def contested(self, metric: Metric, predicted: np.ndarray) -> np.ndarray:
+        """The same, for telling whether one prediction is ahead of another, or of chance."""
+        if metric.name == "r2" and not self.pooled:
+            return self.draws.steady_r2(self.truth, predicted, self.folds)
+        return self.drawn(metric, predicted)
+
 
 def levels(cells: pd.Series) -> dict[str, np.ndarray]:
     """The places of each value of a column, in sorted order. Missing values have none."""

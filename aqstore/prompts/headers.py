@@ -12,6 +12,7 @@ from aqstore.prompts.text import File
 Rows = Sequence[Sequence[str]]
 
 TITLE_ROWS = 20  # how far down a header is looked for
+NAME = re.compile(r"\s*[\w-]+(?: [\w-]+)?\s*")  # as of a column, and unlike most prompts
 FIGURE = re.compile(r"\s*[+−-]?(?:[0-9]*[.,])?[0-9]+(?:[eE][+-]?[0-9]+)?\s*")
 
 
@@ -27,22 +28,31 @@ def named_header(rows: Rows, known: Known) -> int | None:
     """The first row that names a known column and has nothing but titles above it.
 
     A data row may hold such a name too, so titles must be narrower, or set off by an empty row,
-    unless the name stands over numbers, or several follow the first line. Notes may hold one as
-    well, and give way to a row of more names that is set off from them.
+    unless the name stands over numbers. A plain header also displaces a first line or a block of
+    notes that has fewer known names.
     """
     found, most, widest, above = None, 0, 0, 0
     for position, row in enumerate(rows[:TITLE_ROWS]):
         names, width = known_cells(row, known), len(filled(row))
-        set_off = not above and (widest == 1 or len(names) > 1)
-        clear = found is None and (
-            widest < width
-            or (position == 1 and len(names) > 1)
-            or bool(names and over_numbers(rows, position, names))
-        )
-        if len(names) > most and (set_off or clear):
-            found, most = position, len(names)
+        if names and found is None:
+            set_off = not above and (widest == 1 or len(names) > 1)
+            if widest < width or set_off or over_numbers(rows, position, names):
+                found, most = position, len(names)
+        follows = not above if found is not None else position == 1
+        if len(names) > max(most, 1) and follows and _is_plain_header(rows, position):
+            return position
         widest, above = max(widest, width), width
     return found
+
+
+def _is_plain_header(rows: Rows, at: int) -> bool:
+    """Only names, right above data, and not inside a quoted prompt."""
+    has_data = any(map(filled, rows[at + 1 : at + 2]))
+    return are_names(rows[at]) and has_data and not any(map(_runs_on, rows[:at]))
+
+
+def are_names(row: Sequence[str]) -> bool:
+    return all(map(NAME.fullmatch, filled(row)))
 
 
 def known_cells(row: Sequence[str], known: Known) -> list[int]:

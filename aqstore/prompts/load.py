@@ -115,7 +115,7 @@ def _read_lexicon(source: Source, text_column: str | None) -> pd.DataFrame:
     if asked == "text" and rows.shape[1] == 1 and rows["word"].str.contains(SCORED).all():
         raise AqstoreError(
             f"{source.label} has a number after each word, as in {rows['word'].iloc[0]!r:.60}, but "
-            "no header. Save it as CSV, with one such as word,score."
+            "no header. Add one: 'word,score', or 'word' if the numbers are part of the words."
         )
     warn_of_doubts(rows, source.label, ())
     return rows

@@ -1,19 +1,18 @@
 """Text files: a prompt a line, unless a spreadsheet saved a table as one."""
 
-import re
 from collections.abc import Iterator
 
 import pandas as pd
 
 from aqstore.console import log
 from aqstore.errors import AqstoreError
-from aqstore.prompts.columns import Known
+from aqstore.prompts.columns import Known, fold
 from aqstore.prompts.grids import read_delimited, top_lines
-from aqstore.prompts.headers import Rows, filled, known_cells, named_header, over_numbers
+from aqstore.prompts.headers import Rows, are_names, filled, known_cells, named_header, over_numbers
 from aqstore.prompts.pieces import Piece, batches
 from aqstore.prompts.text import File
 
-NAME = re.compile(r"\s*[\w-]+(?: [\w-]+)?\s*")  # as of a column, and unlike most prompts
+SOLE_HEADERS = ("text", "prompt", "word", "template", "templates")
 
 
 def read_text(file: File, known: Known, limit: int) -> Iterator[Piece]:
@@ -26,7 +25,7 @@ def read_text(file: File, known: Known, limit: int) -> Iterator[Piece]:
     if len(tabbed) > 1 and all(tabbed):
         raise AqstoreError(
             f"{file.name} has tabs in its lines, as a table does, but no header with a known name. "
-            "Add one, such as 'text' and 'label'. If the tabs are part of the text, use JSONL."
+            "Add one that has 'text', 'word' or 'template'. If the tabs are text, use JSONL."
         )
     return _read_lines(file, limit)
 
@@ -35,13 +34,13 @@ def _has_header(rows: Rows, known: Known, tabs: bool) -> bool:
     """One known name may be a mere label. Only tabs, which prompts rarely have, allow a title."""
     if (at := named_header(rows, known)) is None:
         return False
-    cells, names = filled(rows[at]), len(known_cells(rows[at], known))
-    first = not any(map(filled, rows[:at]))
+    cells, first = filled(rows[at]), not any(map(filled, rows[:at]))
     if len(cells) == 1:
-        return first
-    if names > 1 or over_numbers(rows, at):
-        return first or tabs
-    return tabs and all(map(NAME.fullmatch, cells))
+        return first and fold(cells[0]) in SOLE_HEADERS and rows[at] not in rows[at + 1 :]
+    signs = len(known_cells(cells, known)) > 1, are_names(cells)
+    if tabs:
+        return any(signs) or over_numbers(rows, at)
+    return first and (all(signs) or over_numbers(rows, at))
 
 
 def _read_lines(file: File, limit: int) -> Iterator[Piece]:

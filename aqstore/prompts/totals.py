@@ -37,7 +37,7 @@ def without_totals(read: Callable[[], Iterator[Record]], file: File, unit: str) 
         place, row, _ = record
         above = (own for at, own, _ in read() if at < place and at not in skipped)
         note = _may_be_note(row)
-        footer, among = (_lacks_cells(above), False) if note else _adds_up(row, above)
+        footer, among = (_stands_out(above), False) if note else _adds_up(row, above)
         if not footer:
             yield record
         elif among:
@@ -55,9 +55,9 @@ def _may_be_note(row: Sequence[str]) -> bool:
     return bool(NOTE.match(row[0])) and len(filled(row)) == 1
 
 
-def _lacks_cells(above: Iterable[Sequence[str]]) -> bool:
-    """Whether a row of one cell stands out, because every row of data has more."""
-    return min((len(filled(row)) for row in above), default=1) > 1
+def _stands_out(above: Iterable[Sequence[str]]) -> bool:
+    """Whether a note differs from all the data, which has more cells and starts otherwise."""
+    return {len(filled(row)) > 1 and not NOTE.match(row[0]) for row in above} == {True}
 
 
 def _may_be_total(row: Sequence[str]) -> bool:

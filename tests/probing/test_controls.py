@@ -186,6 +186,30 @@ def test_intervals_cover_the_true_r2_though_it_is_a_mean_over_folds(count, noise
     assert 0.9 < np.mean(covered) < 0.99
 
 
+@pytest.mark.parametrize(("signal", "fewest", "most"), [(12, 10, 10), (0, 0, 1)])
+def test_thirty_groups_are_enough_to_judge_a_regression(store_of, signal, fewest, most):
+    groups, beaten = np.arange(150) // 5, 0
+    for random in map(np.random.default_rng, range(10)):
+        y, x = random.random(30)[groups], random.normal(size=(150, 8))
+        x[:, 0] += signal * y
+        store = store_of(x, score=y, group=groups, text=[f"p{n % 5} w{n // 5}" for n in range(150)])
+        beaten += record(aqstore.probe(store), "r2")["beats_baselines"]
+    assert fewest <= beaten <= most
+
+
+def test_a_gain_in_r2_is_drawn_about_the_true_score_and_is_rarely_found_where_there_is_none():
+    groups, random, found = np.arange(150) // 5, np.random.default_rng(2), []
+    draws = Draws.of(groups, groups % 5)
+    folds = [np.flatnonzero(groups % 5 == fold) for fold in range(5)]
+    for _ in range(400):
+        truth, *noises = random.normal(size=(3, 30))[:, groups]
+        ours, theirs = (draws.steady_r2(truth, truth + noise, folds) for noise in noises)
+        found.append(draws.interval(ours[0] - theirs[0], ours - theirs)[0] > 0)
+    scores = [sk.r2_score(truth[rows], (truth + noises[0])[rows]) for rows in folds]
+    assert ours[0] == pytest.approx(np.mean(scores))
+    assert np.mean(found) < 0.04
+
+
 def test_intervals_cover_the_truth_when_a_few_groups_have_most_rows():
     groups, random = np.repeat(np.arange(40), [60] * 5 + [2] * 35), np.random.default_rng(2)
     draws, covered = Draws.of(groups, np.zeros(len(groups))), []

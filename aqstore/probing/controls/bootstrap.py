@@ -64,6 +64,20 @@ class Draws:
                 weights += weight
             return totals / weights
 
+    def steady_r2(
+        self, truth: np.ndarray, predicted: np.ndarray, folds: list[np.ndarray]
+    ) -> np.ndarray:
+        """The folds' mean R², with each row keeping its share of its fold's variance.
+
+        A small fold's own variance is near 0 in some draws, and a gain in R² then has no bounds.
+        """
+        errors, shares = np.zeros((2, len(truth)))
+        for rows in (rows for rows in folds if np.ptp(truth[rows])):
+            squares = (truth[rows] - truth[rows].mean()) ** 2
+            errors[rows] = (truth[rows] - predicted[rows]) ** 2 / squares.sum()
+            shares[rows] = squares / squares.sum()
+        return 1 - self.sum(errors) / np.where((drawn := self.sum(shares)) > 0, drawn, np.nan)
+
     def interval(self, value: float | None, drawn: np.ndarray) -> Interval:
         """Bias-corrected percentiles (Efron, 1981), taken further out for few groups as Student's
         t is (Hesterberg, 2015)."""

@@ -34,7 +34,7 @@ def shortcuts(design: Design) -> Iterator[str]:
         predicted = baselines.by_kind(design, train, kind, kind)
         value = train.score(metric, predicted).value
         if value is not None and value >= least:
-            low, _ = train.draws.interval(value, train.drawn(metric, predicted))
+            low, _ = train.draws.interval(value, train.contested(metric, predicted))
             if low is not None and low > chance:
                 yield (
                     f"{trait} alone predicts {name} ({metric.heading} {value:.3f}), so part of "

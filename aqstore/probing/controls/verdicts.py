@@ -50,15 +50,15 @@ def judge(
         control |= {name: values.get(name) for name in (*BASELINES, CONSTANT)}
         control |= dict.fromkeys(JUDGED)
         if headline is not None and (value := rows.score(metric, headline).value) is not None:
-            drawn = rows.drawn(metric, headline)
-            low, high = rows.draws.interval(value, drawn)
+            low, high = rows.draws.interval(value, rows.drawn(metric, headline))
             control |= {"headline": value, "headline_low": low, "headline_high": high}
             # The probe and each rival are scored on the same draws, so their noise cancels.
+            drawn = rows.contested(metric, headline)
             sign, contests = -1 if metric.lower_is_better else 1, []
             for name in () if band or low is None else RIVALS:
                 # A constant has no rank correlation, and is held to be worth 0.
                 if (other := values.get(name)) is not None or name == CONSTANT:
-                    theirs = 0 if other is None else rows.drawn(metric, rivals[name])
+                    theirs = 0 if other is None else rows.contested(metric, rivals[name])
                     other = other or 0.0
                     gain = sign * (value - other)
                     low, high = rows.draws.interval(gain, sign * (drawn - theirs))
