@@ -53,8 +53,10 @@ def search(point: np.ndarray, tolerance: float, steepest: float) -> Search:
     while True:
         direction = -inverse_hessian.times(gradient, whitened)
         slope = gradient @ direction
-        # With no history the step's length is a guess, and so is the fall that it promises.
-        expected = -slope / 2 * (1 if inverse_hessian.updates > 1 else 1e6)
+        # With no history the step's length is a guess, and so is the fall that it promises. A start
+        # that only rounding parts from the optimum never gains any, and its steps prove too long.
+        guessed = inverse_hessian.updates <= 1 and evaluations <= HISTORY
+        expected = -slope / 2 * (1e6 if guessed else 1)
         if 0 <= expected <= tolerance and np.abs(gradient).max() <= steepest:
             return point, True
         length = 1.0

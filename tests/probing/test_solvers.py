@@ -225,6 +225,17 @@ def test_a_streamed_layer_gives_the_same_scores(
     assert max(rows_read) <= 512
 
 
+@pytest.mark.parametrize("counts", [(29, 29, 2), (100, 100, 3), (300, 10, 5), (500, 400, 2)])
+def test_a_constant_layer_scores_chance_beside_a_rare_class(store_of, counts):
+    labels = np.repeat(["a", "b", "c"], counts)
+    results = aqstore.probe(store_of(np.ones((len(labels), 8)), label=labels), controls=False)
+    final = results.probe(0)["intercept"]
+    assert results.scores.set_index("metric").loc["auroc", "value"] == 0.5
+    np.testing.assert_allclose(
+        np.exp(final) / np.exp(final).sum(), np.divide(counts, len(labels)), 1e-4
+    )
+
+
 def test_a_fit_that_did_not_converge_is_no_score(store_of, monkeypatch):
     monkeypatch.setattr(lbfgs, "MOST_EVALUATIONS", 2)
     x, y, groups = problem(0, 60, 8)
