@@ -120,8 +120,8 @@ def with_a_model(bench, rows):
     found = {"extract": both_ways(bench, "extract", model=GPT2, dataset=prompts, out=".zarr")}
     found["bench"] = both_ways(bench, "bench", model=GPT2, dataset=prompts, limit=rows, repeats=1)
     config = prompts.with_suffix(".yaml")
-    study = {"models": [GPT2], "extract": {"dataset": str(prompts)}, "probes": {"label": {}}}
-    config.write_text(yaml.safe_dump(study))
+    steps = {"extract": {"dataset": str(prompts)}, "probes": {"label": {"target": "label"}}}
+    config.write_text(yaml.safe_dump({"models": [GPT2], **steps}))
     found["run"] = both_ways(bench, "run", config, out="")
     store = found["extract"]["path"]
     run = aqstore.probe(store, target="label", layers="1-4", out=unused(bench.scratch)).path
