@@ -72,9 +72,13 @@ class RowSet:
 
     def contested(self, metric: Metric, predicted: np.ndarray) -> np.ndarray:
         """The same, for telling whether one prediction is ahead of another, or of chance."""
-        if metric.name == "r2" and not self.pooled:
+        if self.is_unsteady(metric):
             return self.draws.steady_r2(self.truth, predicted, self.folds)
         return self.drawn(metric, predicted)
+
+    def is_unsteady(self, metric: Metric) -> bool:
+        """Whether its draws divide by each fold's own variance."""
+        return metric.name == "r2" and not self.pooled
 
 
 def levels(cells: pd.Series) -> dict[str, np.ndarray]:

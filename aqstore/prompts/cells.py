@@ -46,8 +46,10 @@ class Cells:
             for mark, thousands in ((",", THOUSANDS), (".", POINTED_THOUSANDS)):
                 marked = _plain(cells[cells.str.contains(mark, regex=False)])
                 grouped = marked.str.fullmatch(thousands)
-                self.doubtful.update(mark * bool(grouped.any()))
-                self.decimal.update(mark * (not grouped.all()))
+                if grouped.any():
+                    self.doubtful.add(mark)
+                if not grouped.all():
+                    self.decimal.add(mark)
         self.truths = self.truths and bool(words.isin(TRUTH).all())
         if len(self.spellings) < 64:
             self.spellings.update(cells.unique()[:64] if self.truths else cells[:1])

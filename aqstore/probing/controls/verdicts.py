@@ -50,10 +50,11 @@ def judge(
         control |= {name: values.get(name) for name in (*BASELINES, CONSTANT)}
         control |= dict.fromkeys(JUDGED)
         if headline is not None and (value := rows.score(metric, headline).value) is not None:
-            low, high = rows.draws.interval(value, rows.drawn(metric, headline))
+            drawn = rows.drawn(metric, headline)
+            low, high = rows.draws.interval(value, drawn)
             control |= {"headline": value, "headline_low": low, "headline_high": high}
             # The probe and each rival are scored on the same draws, so their noise cancels.
-            drawn = rows.contested(metric, headline)
+            drawn = rows.contested(metric, headline) if rows.is_unsteady(metric) else drawn
             sign, contests = -1 if metric.lower_is_better else 1, []
             for name in () if band or low is None else RIVALS:
                 # A constant has no rank correlation, and is held to be worth 0.
